@@ -1,0 +1,95 @@
+"""The benchmark's cases: a model, a data set and a way to score them."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bench import images, sequences, tasks, toolbox, zoo
+from bench.dataset import Dataset, Feed
+from bench.places import BENCHMARK, shared, staged
+
+TIMM = {
+    "resnet18": "resnet18.a1_in1k",
+    "mobilenetv2": "mobilenetv2_100.ra_in1k",
+    "resnet50": "resnet50.tv_in1k",
+    "deit_tiny": "deit_tiny_patch16_224.fb_in1k",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    write_model: Callable[[Path], object]
+    dataset: Callable[[], Dataset]
+    task: tasks.Task = tasks.CLASSES
+    batch: int = 16
+
+    @property
+    def folder(self) -> Path:
+        return BENCHMARK / self.name
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model.onnx"
+
+    def samples(self, split: str) -> Feed:
+        return dict(np.load(self.folder / f"{split}.npz"))
+
+    def build(self) -> None:
+        """Writes whatever is missing. Cases with the same data set link to one copy of it."""
+        data = BENCHMARK / "datasets" / self.dataset.__name__
+        if not data.exists():
+            with staged(data) as target:
+                _save(self.dataset(), target)
+        self.folder.mkdir(exist_ok=True)
+        for file in data.iterdir():
+            if not (self.folder / file.name).exists():
+                (self.folder / file.name).symlink_to(".." / file.relative_to(BENCHMARK))
+        if not self.model.exists():
+            with staged(self.model) as target:
+                self.write_model(target)
+
+
+def _save(dataset: Dataset, folder: Path) -> None:
+    folder.mkdir()
+    np.savez(folder / "calibration.npz", **dataset.calibration)
+    np.savez(folder / "evaluation.npz", **dataset.evaluation)
+    if dataset.labels is not None:
+        np.save(folder / "labels.npy", dataset.labels)
+
+
+def _cifar(name: str) -> Case:
+    return Case(name, lambda target: shutil.copyfile(shared(f"data/cifar10/{name}.onnx"), target), images.cifar10)
+
+
+def _timm(name: str) -> Case:
+    return Case(name, _exported("timm_classifier", TIMM[name]), images.imagenet)
+
+
+def _zoo(name: str, dataset: Callable[[], Dataset], task: tasks.Task, batch: int = 16) -> Case:
+    return Case(name, lambda target: shutil.copyfile(zoo.fetch(name), target), dataset, task, batch)
+
+
+def _exported(exporter: str, source: str) -> Callable[[Path], None]:
+    return partial(toolbox.call, f"exports.{exporter}", source)
+
+
+CASES = {
+    case.name: case
+    for case in (
+        _cifar("resnet20"),
+        _cifar("resnet56"),
+        *map(_timm, TIMM),
+        Case("distilbert", _exported("text_classifier", sequences.DISTILBERT), sequences.sst2),
+        _zoo("minilm", sequences.stsb, tasks.SIMILARITY),
+        _zoo("ppocr4_rec", images.text_lines, tasks.TEXT_LINES),
+        _zoo("fastestdet", images.coco_stretched, tasks.FASTESTDET, batch=1),
+        _zoo("yolov8n", images.coco_letterboxed, tasks.YOLOV8),
+        Case("smollm2", _exported("language_model", sequences.SMOLLM), sequences.prose, tasks.NEXT_TOKEN),
+        Case("whisper", _exported("speech_encoder", sequences.WHISPER), sequences.speech, tasks.VALUES, batch=1),
+    )
+}
