@@ -1,0 +1,96 @@
+"""onnxruntime sessions, and the threads that run them."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import onnx
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, at import
+import onnxruntime as ort
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+FATAL_ONLY = 4
+MOST_WORKERS = 4  # each holds a batch's activations; further cores go to the operators themselves
+
+
+class RunError(RuntimeError):
+    """onnxruntime refused a model or a feed. The text is its own reason, on one line."""
+
+    def __init__(self, error: Exception) -> None:
+        reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|h):\d+ .*?\) (?:const )?", "", str(error))
+        super().__init__(" ".join(reason.split())[:300])
+
+
+class Session:
+    """A loaded model. Call it, from any thread, with a feed that holds at least its inputs."""
+
+    def __init__(self, session: ort.InferenceSession) -> None:
+        self.raw = session
+        self.inputs = [value.name for value in session.get_inputs()]
+        self.outputs = [value.name for value in session.get_outputs()]
+
+    def __call__(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        needed = {name: feed[name] for name in self.inputs}
+        try:
+            return dict(zip(self.outputs, self.raw.run(None, needed)))
+        except Exception as error:  # onnxruntime's exceptions share no narrower base
+            raise RunError(error) from error
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where models run. Batches run side by side on few threads each, so no thread spins while BLAS works."""
+
+    device: str = "cpu"
+    threads: int = available_cores()
+
+    @property
+    def workers(self) -> int:
+        return 1 if self.device == "cuda" else min(self.threads, MOST_WORKERS)
+
+    def open(
+        self, model: onnx.ModelProto, folder: Path | None = None, *, optimize: bool = True, alone: bool = False
+    ) -> Session:
+        """Load `model`, whose external data lies in `folder`. A session that runs `alone` takes every thread."""
+        options = ort.SessionOptions()
+        options.log_severity_level = FATAL_ONLY
+        options.intra_op_num_threads = self.threads if alone else max(1, self.threads // self.workers)
+        options.enable_cpu_mem_arena = alone  # hundreds of small sessions would each keep their peak
+        options.enable_mem_pattern = alone
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if folder is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        if not optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers: list[Any] = [("CUDAExecutionProvider", {"use_tf32": 0})] if self.device == "cuda" else []
+        try:
+            session = ort.InferenceSession(
+                model.SerializeToString(), options, [*providers, "CPUExecutionProvider"], enable_fallback=0
+            )
+        except Exception as error:
+            raise RunError(error) from error
+        session._model_bytes = None  # kept only to change providers later, and as large as the weights
+        return Session(session)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """`function` over `items` on the workers, in order, never more than a few results ahead."""
+        with ThreadPoolExecutor(self.workers) as pool:
+            pending: deque[Future[R]] = deque()
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > self.workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
