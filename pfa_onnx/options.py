@@ -1,0 +1,133 @@
+"""What a user may ask for. The command line and the Python API share these names, defaults and checks."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any
+
+from pfa_onnx.errors import BadInput
+from pfa_onnx.recipe import Recipe
+
+FilePath = str | PathLike[str]
+
+SIZES = ("kl", "energy", "macs", "params", "size", "speedup", "recipe")
+CHOICES = {
+    "method": ("auto", "paper"),
+    "select": ("readers", "l1max", "l1min", "absmax", "absmin"),
+    "target": ("onnxruntime", "tensorrt-fp16", "tensorrt-int8", "tflite"),
+    "device": ("auto", "cpu", "cuda"),
+}
+DEFAULT_MAX_DROP = 1.0
+BYTE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    # How small: at most one of these.
+    kl: bool = False
+    energy: float | None = None
+    macs: float | None = None
+    params: float | None = None
+    size: int | str | None = None
+    speedup: float | None = None
+    recipe: Recipe | FilePath | None = None
+    # What may be lost, and how that is measured.
+    max_drop: float | str | None = None
+    eval_data: Any = None
+    labels: Any = None
+    metric: Callable[[str], float] | str | None = None
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    # The samples.
+    preprocess: Callable[[Any], Any] | str | None = None
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    save_samples: FilePath | None = None
+    # How to cut.
+    method: str = "auto"
+    target: str = "onnxruntime"
+    select: str | None = None
+    repair: bool = True
+    factorize: bool = True
+    round_to: int | None = None
+    keep: Sequence[str] | str = ()
+    finetune: int = 0
+    classes: Sequence[int] | None = None
+    # What to write.
+    output: FilePath | None = None
+    reports: Sequence[FilePath] = ()
+    dry_run: bool = False
+    # How to run.
+    device: str = "auto"
+    threads: int | None = None
+    memory: int | str = "2GB"
+    seed: int = 0
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self._sizes) > 1:
+            raise BadInput(f"{' and '.join(map(_flag, self._sizes))} each choose the size. Give only one.")
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) is not None and value not in choices:
+                raise BadInput(f"{_flag(name)} cannot be {value!r}. Choose from {', '.join(choices)}.")
+        for name, example in (("energy", 0.95), ("macs", 0.5), ("params", 0.5)):
+            if (value := getattr(self, name)) is not None and not 0 < value <= 1:
+                raise BadInput(
+                    f"{_flag(name)} is the fraction to keep, above 0 and at most 1, not {value:g}. "
+                    f"Try {_flag(name)} {example}."
+                )
+        for name, least in (("speedup", 1), ("round_to", 1), ("threads", 1), ("finetune", 0), ("seed", 0)):
+            if (value := getattr(self, name)) is not None and not least <= value < math.inf:
+                raise BadInput(f"{_flag(name)} must be at least {least}, not {value:g}.")
+        if self.paper and self.asked in (None, "speedup"):
+            raise BadInput("--method paper needs a size: --kl, --energy, --macs, --params, --size or --recipe.")
+        _ = self.size_bytes, self.memory_bytes, self.drop_limit  # each checks its text
+
+    @property
+    def _sizes(self) -> list[str]:
+        return [name for name in SIZES if getattr(self, name) is not None and getattr(self, name) is not False]
+
+    @property
+    def asked(self) -> str | None:
+        """The option that chooses the size, or None for the smallest model within the drop limit."""
+        return next(iter(self._sizes), None)
+
+    @property
+    def paper(self) -> bool:
+        return self.method == "paper"
+
+    @property
+    def size_bytes(self) -> int | None:
+        return None if self.size is None else _bytes("size", self.size)
+
+    @property
+    def memory_bytes(self) -> int:
+        return _bytes("memory", self.memory)
+
+    @property
+    def drop_limit(self) -> float | None:
+        """Points that may be lost. Where the tool chooses the size, there is a limit unless it is turned off."""
+        if self.max_drop is None:
+            return DEFAULT_MAX_DROP if self.asked in (None, "kl") and not self.paper else None
+        if self.max_drop == "off":
+            if self.asked is None:
+                raise BadInput("With --max-drop off, nothing chooses the size. Add one, such as --kl or --macs 0.5.")
+            return None
+        try:
+            points = float(self.max_drop)
+        except ValueError:
+            points = math.nan
+        if not 0 <= points < 100:
+            raise BadInput(f"--max-drop is points from 0 to below 100, or off, not {self.max_drop}. Try --max-drop 1.")
+        return points
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _bytes(name: str, value: int | str) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([kmg]i?)?b?", str(value).strip().lower())
+    if not match or (count := int(float(match[1]) * BYTE_UNITS[match[2] or ""])) < 1:
+        raise BadInput(f"{_flag(name)} is a number of bytes, not {value!r}. Write it like 500KB, 10MB or 2GB.")
+    return count
