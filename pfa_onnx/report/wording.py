@@ -1,0 +1,172 @@
+"""The sentences and figures that the terminal and the page share. Our own words are ASCII, for any terminal."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from pfa_onnx.recipe import Costs
+from pfa_onnx.report.value import DropReport, LayerReport, Report
+from pfa_onnx.text import printable
+
+# Closer than this, two timings on a busy machine cannot be told apart.
+SAME_SPEED = 1.03
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    before: str
+    after: str
+    change: str
+
+
+def headline(report: Report) -> str:
+    """The outcome in one line, led by whatever a reader must not miss."""
+    if report.unchanged:
+        return alert(report)
+    macs, size = share(report.after.macs, report.before.macs), share(report.after.bytes, report.before.bytes)
+    outcome = f"Pruned {PurePath(report.model).name} to {macs} of its MACs and {size} of its size: "
+    return prose(f"{alert(report)} {outcome}{_speed(report)}, {_loss(report.drop)}.")
+
+
+def alert(report: Report) -> str:
+    """What is said even under --quiet; empty when all is well."""
+    warning = f"WARNING: {_sentence(report.warning)}" if report.warning else ""
+    unchanged = f"Nothing was cut. {_sentence(report.unchanged)}" if report.unchanged else ""
+    return prose(f"{unchanged} {warning}")
+
+
+def destination(report: Report) -> str:
+    if report.output is None:
+        return "No model was written."
+    return f"Wrote {printable(report.output)}" + (", a copy of the original" if report.unchanged else "")
+
+
+def figures(report: Report) -> list[Figure]:
+    latency = report.latency
+    macs, *sizes = cost_figures(report.before, report.after)
+    padded = [_figure(f"MACs padded for {report.target}", *report.padded_macs)] if report.padded_macs else []
+    time = Figure("Latency", _milliseconds(latency.before_ms), _milliseconds(latency.after_ms), _speed(report))
+    return [macs, *padded, *sizes, time]
+
+
+def cost_figures(before: Costs, after: Costs) -> list[Figure]:
+    return [
+        _figure("MACs", before.macs, after.macs),
+        _figure("Parameters", before.params, after.params),
+        _figure("Size", before.bytes, after.bytes, unit="B"),
+    ]
+
+
+def facts(report: Report) -> list[tuple[str, str]]:
+    """What each figure was measured on, and how much of the model could move at all."""
+    before, fixed = report.before, report.fixed
+    shapes = [f"{name} {'x'.join(map(str, shape)) or 'scalar'}" for name, shape in report.latency.shapes.items()]
+    untouchable = (
+        f"{share(fixed.macs, before.macs)} of the MACs, {share(fixed.params, before.params)} of the parameters and "
+        f"{share(fixed.bytes, before.bytes)} of the bytes are beyond any move. "
+        f"Filters can be cut in {share(report.reach, 1)} of the layers' weights."
+    )
+    rows = [
+        ("Drop", _drop(report.drop)),
+        ("Timed in", f"{report.latency.runtime}; {_some(shapes)}"),
+        ("Samples", report.samples),
+        ("Outputs", _some([f"{name}: {kind}" for name, kind in report.outputs.items()])),
+        ("Fixed", untouchable),
+        *(("Note", note) for note in report.notes),
+    ]
+    return [(title, prose(text)) for title, text in rows]
+
+
+def count_name(report: Report) -> str:
+    return "PFA-En" if "--energy" in report.request else "PFA-KL"
+
+
+def move(layer: LayerReport) -> str:
+    principal = f"factorised to rank {layer.rank}"
+    words = {"filters": "fewer filters", "principal": principal, "filters+principal": f"fewer filters, {principal}"}
+    return words.get(layer.move, layer.move)
+
+
+def grouped(report: Report, field: str) -> list[tuple[str, list[str]]]:
+    """The layers that share each `reason`, or each `note`, the commonest first."""
+    names: dict[str, list[str]] = {}
+    for layer in report.layers:
+        if text := getattr(layer, field):
+            names.setdefault(prose(text), []).append(printable(layer.name))
+    return sorted(names.items(), key=lambda item: -len(item[1]))
+
+
+def prose(text: str) -> str:
+    """One safe line. Sentences quote tensor names and metadata, so they are trusted no more than those."""
+    return printable(text.replace("\n", " ")).strip()
+
+
+def amount(count: float, unit: str = "") -> str:
+    for prefix, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= 0.9995 * size:
+            return f"{_three_digits(count / size)} {prefix}{unit}"
+    return f"{count:.0f} {unit}".strip()
+
+
+def share(part: float, whole: float) -> str:
+    """A percentage that says 0% and 100% only when they are exact."""
+    percent = 100 * part / whole if whole else 100
+    if 0 < percent < 0.1 or 99.9 < percent < 100:
+        return "under 0.1%" if percent < 1 else "over 99.9%"
+    return f"{percent:.1f}%".replace(".0%", "%")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _figure(name: str, before: int, after: int, unit: str = "") -> Figure:
+    return Figure(name, amount(before, unit), amount(after, unit), share(after, before))
+
+
+def _loss(drop: DropReport) -> str:
+    if drop.synthetic:
+        return "real accuracy not measured"
+    return f"{_points(abs(drop.points))} points {'gained' if round(drop.points, 2) < 0 else 'lost'}"
+
+
+def _drop(drop: DropReport) -> str:
+    interval = f" ({_points(drop.low)} to {_points(drop.high)})" if drop.low < drop.high else ""
+    limit = "" if drop.limit is None else f", limit {drop.limit:g}"
+    samples = counted(drop.samples, "synthetic sample" if drop.synthetic else "held-out sample")
+    sentences = [f"{_points(drop.points)} points{interval}{limit}, on {samples}", f"Measure: {drop.measure}"]
+    if drop.before is not None and drop.after is not None:
+        sentences.append(f"Score {drop.before:.2f} before, {drop.after:.2f} after")
+    details = [f"{name.replace('_', ' ')}: {value:.4g}" for name, value in drop.details.items()]
+    sentences.append("; ".join([f"Variance lost: {drop.variance_lost:.3g}%", *details]))
+    if drop.synthetic:
+        sentences.append("Real accuracy was not measured")
+    return " ".join(map(_sentence, sentences))
+
+
+def _speed(report: Report) -> str:
+    before, after = report.latency.before_ms, report.latency.after_ms
+    if not (before > 0 and after > 0) or max(before, after) < SAME_SPEED * min(before, after):
+        return "same speed"
+    return f"{before / after:.2f}x faster" if after < before else f"{after / before:.2f}x slower"
+
+
+def _points(points: float) -> str:
+    return f"{points:z.2f}"
+
+
+def _milliseconds(time: float) -> str:
+    return f"{_three_digits(time)} ms"
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _sentence(text: str) -> str:
+    text = text.strip()
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
+
+
+def _some(items: list[str], most: int = 6) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
