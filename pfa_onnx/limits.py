@@ -1,3 +1,10 @@
 """Limits on what is accepted, set above what users really bring. Past one, the refusal is quick."""
 
 MAX_RECIPE_BYTES = 256 * 10**6  # a JSON report holds every spectrum: about 20 bytes a filter
+
+FEWEST_SAMPLES = 16
+MOST_SAMPLES = 1_000_000
+SAMPLE_BYTES = 2**30  # one input of one sample
+SPOOL_BYTES = 64 * 2**30  # all samples, once decompressed or decoded into a temporary file
+IMAGE_PIXELS = 150_000_000
+TEXT_BYTES = 256 * 2**20  # a file of sentences or labels

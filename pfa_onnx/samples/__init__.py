@@ -1,5 +1,24 @@
 """Read the user's samples, or make some up, and serve them as the model's feeds."""
 
-from pfa_onnx.samples.inputs import Input
+from pfa_onnx.samples.inputs import Input, looks_like_image
+from pfa_onnx.samples.reading import read_samples
+from pfa_onnx.samples.saving import save_samples
+from pfa_onnx.samples.scalings import rescalings
+from pfa_onnx.samples.sets import Batch, Samples, example_feed, interleave
+from pfa_onnx.samples.splits import shuffled, split
+from pfa_onnx.samples.synthetic import synthesize
 
-__all__ = ["Input"]
+__all__ = [
+    "Batch",
+    "Input",
+    "Samples",
+    "example_feed",
+    "interleave",
+    "looks_like_image",
+    "read_samples",
+    "rescalings",
+    "save_samples",
+    "shuffled",
+    "split",
+    "synthesize",
+]

@@ -1,0 +1,142 @@
+"""A set of samples, and the batches that it is served in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from pfa_onnx.samples.inputs import Feed, Shapes, Slot, with_shapes
+from pfa_onnx.samples.masks import Padding, find_padding
+from pfa_onnx.samples.storage import Column, runs
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Every sample that was read: a column per input, and a few numbers per row."""
+
+    slots: list[Slot]
+    columns: dict[str, Column]
+    kinds: np.ndarray  # equal for rows that can share a batch
+    scenes: np.ndarray  # equal for near-duplicates
+    labels: np.ndarray | None = None
+
+    @cached_property
+    def fixed_batch(self) -> int | None:
+        batched = [slot for slot in self.slots if slot.batch_axis is not None]
+        return next((slot.fixed_batch for slot in batched if slot.fixed_batch), None) if batched else 1
+
+    @cached_property
+    def padding(self) -> Padding | None:
+        return find_padding(self.slots, self.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The samples of one run. Nothing is read until it is asked for, and nothing is kept."""
+
+    table: Table
+    rows: np.ndarray  # of the table; a fixed-size batch is filled by repeating them
+    indices: np.ndarray  # of the real samples, in the set that made this batch
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+    @property
+    def size(self) -> int:
+        """`count` and the filler. It is 1 where a sample is a whole feed, whatever that feed's first axis."""
+        return len(self.rows)
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return None if self.table.labels is None else self.table.labels[self.rows[: self.count]]
+
+    def feed(self) -> Feed:
+        return {slot.input.name: self._read(slot) for slot in self.table.slots}
+
+    def mask(self) -> np.ndarray | None:
+        """[size, tokens], True on real tokens; None if the samples are not padded sequences."""
+        padding = self.table.padding
+        return None if padding is None else padding.real_tokens(self.table.columns, self.rows)
+
+    def _read(self, slot: Slot) -> np.ndarray:
+        column = self.table.columns[slot.input.name]
+        if slot.batch_axis is None:
+            return column.read(self.rows[:1])[0, ...]
+        return np.ascontiguousarray(np.moveaxis(column.read(self.rows), 0, slot.batch_axis))
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Some rows of a table, in some order."""
+
+    table: Table
+    rows: np.ndarray
+    description: str
+    notes: list[str] = field(default_factory=list)
+    synthetic: bool = False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: slice | np.ndarray | list[int]) -> "Samples":
+        return replace(self, rows=self.rows[chosen])
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return None if self.table.labels is None else self.table.labels[self.rows]
+
+    @property
+    def scenes(self) -> np.ndarray:
+        return self.table.scenes[self.rows]
+
+    @property
+    def distinct(self) -> int:
+        """How many samples there are when near-duplicates count once."""
+        return len(np.unique(self.scenes))
+
+    def batches(self, size: int) -> list[Batch]:
+        """The samples in order, at most `size` to a batch, unless the model fixes its batch size."""
+        fixed = self.table.fixed_batch
+        step, positions, batches = fixed or max(1, size), np.arange(len(self)), []
+        for first, last in runs(self.table.kinds[self.rows]):
+            for start in range(first, last, step):
+                span = slice(start, min(start + step, last))
+                rows = self.rows[span]
+                filled = np.resize(rows, fixed) if fixed and len(rows) < fixed else rows
+                batches.append(Batch(self.table, filled, positions[span]))
+        return batches
+
+
+def interleave(sets: Sequence[Samples]) -> Samples:
+    """One sample of each set in turn. Their scenes keep their numbers: the sets show the same things."""
+    tables = [samples.table for samples in sets]
+    starts = np.cumsum([0, *(len(table.kinds) for table in tables)])
+    labels = [table.labels for table in tables if table.labels is not None]
+    joined = Table(
+        tables[0].slots,
+        {name: Column([b for table in tables for b in table.columns[name].blocks]) for name in tables[0].columns},
+        np.concatenate([table.kinds for table in tables]),
+        np.concatenate([table.scenes for table in tables]),
+        np.concatenate(labels) if len(labels) == len(tables) else None,
+    )
+    rows = np.concatenate([samples.rows + start for samples, start in zip(sets, starts)])
+    turns = np.concatenate([np.arange(len(samples)) for samples in sets])
+    return replace(sets[0], table=joined, rows=rows[np.argsort(turns, kind="stable")])
+
+
+def example_feed(samples: Samples, shapes: Shapes) -> Feed:
+    """A feed to time the model on: its smallest batch, tiled or cropped to `shapes`."""
+    slots = samples.table.slots
+    feed = samples[:1].batches(1)[0].feed()
+    sized = with_shapes([slot.input for slot in slots], shapes)
+    batch_sizes = [
+        shapes[s.input.name][s.batch_axis] for s in slots if s.input.name in shapes and s.batch_axis is not None
+    ]
+    for slot, value in zip(slots, sized):
+        for axis, size in enumerate(value.shape or ()):
+            wanted = batch_sizes[0] if batch_sizes and axis == slot.batch_axis else size
+            if isinstance(wanted, int) and wanted != feed[value.name].shape[axis]:
+                feed[value.name] = feed[value.name].take(np.arange(wanted), axis, mode="wrap")
+    return feed

@@ -1,0 +1,78 @@
+"""The one pass over new samples: refuse NaN, see which can share a batch, and find the near-duplicates."""
+
+import zlib
+
+import numpy as np
+
+from pfa_onnx.errors import BadInput
+from pfa_onnx.samples.fingerprints import SIZE, fingerprint, is_unit_length
+from pfa_onnx.samples.found import Found
+from pfa_onnx.samples.inputs import Slot, main_input
+from pfa_onnx.samples.masks import MASK_NAME, POSITION_NAME, SEGMENT_NAME
+from pfa_onnx.samples.scenes import find_scenes
+from pfa_onnx.samples.sets import Table
+
+MOST_COMPARED = 2  # inputs
+FEWEST_FEATURES = 16  # with fewer, distinct samples lie close together by chance
+
+
+def survey(found: Found, labels: np.ndarray | None) -> Table:
+    count = len(found)
+    batched = any(slot.batch_axis is not None for slot in found.slots)
+    compared = _compared(found)
+    kinds = np.zeros(count, np.int64)
+    points = np.zeros((count, len(compared), SIZE), np.float32)
+    for slot in found.slots:
+        start = 0
+        for rows in found.columns[slot.input.name].pieces():
+            span = slice(start, start + len(rows))
+            _check_finite(rows, start, slot, found)
+            kinds[span] = kinds[span] * 1_000_003 + hash(rows.shape[1:])
+            if batched and slot.batch_axis is None:
+                kinds[span] += [zlib.crc32(row.tobytes()) for row in rows]
+            if slot in compared and rows.size:
+                prints = fingerprint(rows, slot)
+                points[span, compared.index(slot), : prints.shape[1]] = prints
+            start += len(rows)
+    for index, slot in enumerate(compared):
+        if not is_unit_length(slot):
+            _standardise(points[:, index])
+    flat = points.reshape(count, -1)
+    if np.count_nonzero(flat.any(axis=0)) < FEWEST_FEATURES:
+        scenes = np.unique(flat, axis=0, return_inverse=True)[1].ravel()
+    else:
+        scenes = find_scenes(flat)
+    return Table(found.slots, found.columns, kinds, scenes, labels)
+
+
+def _compared(found: Found) -> list[Slot]:
+    """The inputs that say what a sample shows: the main one, and the next that is no mask or setting."""
+    main = main_input([slot.input for slot in found.slots])
+    helpers = (MASK_NAME, POSITION_NAME, SEGMENT_NAME)
+    others = [
+        slot
+        for slot in found.slots
+        if slot.input is not main
+        and np.prod(found.columns[slot.input.name].blocks[0].shape) >= FEWEST_FEATURES
+        and not any(pattern.search(slot.input.name) for pattern in helpers)
+    ]
+    return [*(slot for slot in found.slots if slot.input is main), *others][:MOST_COMPARED]
+
+
+def _standardise(features: np.ndarray) -> None:
+    """In place: every feature counts alike, whatever its unit, and a sample's length is about 1."""
+    features -= features[0].copy()  # makes a constant feature exactly zero
+    features -= features.mean(axis=0)
+    spread = features.std(axis=0)
+    features /= np.where(spread > 0, spread, 1) * np.sqrt(max(1, np.count_nonzero(spread)))
+
+
+def _check_finite(rows: np.ndarray, start: int, slot: Slot, found: Found) -> None:
+    if rows.dtype.kind != "f" or np.isfinite(rows).all():
+        return
+    index = start + int(np.isfinite(rows).reshape(len(rows), -1).all(axis=1).argmin())
+    which = f"The sample from {found.files[index]}" if found.files else f"Sample {index} (counting from 0)"
+    raise BadInput(
+        f"{which} holds NaN, infinity or a value too large for {slot.input}. "
+        "Remove it, or fix the preprocessing that made it."
+    )
