@@ -41,4 +41,7 @@ def read_samples(
         raise BadInput("Too few samples.")
     if isinstance(labels, str | PathLike):
         labels = np.load(labels)
-    return Samples(survey(found, labels), np.arange(len(found)), "samples", found.notes)
+    from threadpoolctl import threadpool_limits
+    with threadpool_limits(1):
+        table = survey(found, labels)
+    return Samples(table, np.arange(len(found)), "samples", found.notes)

@@ -44,7 +44,7 @@ class Batch:
         return len(self.indices)
 
     @property
-    def size(self) -> int:
+    def width(self) -> int:
         """`count` and the filler. It is 1 where a sample is a whole feed, whatever that feed's first axis."""
         return len(self.rows)
 
@@ -56,7 +56,7 @@ class Batch:
         return {slot.input.name: self._read(slot) for slot in self.table.slots}
 
     def mask(self) -> np.ndarray | None:
-        """[size, tokens], True on real tokens; None if the samples are not padded sequences."""
+        """[width, tokens], True on real tokens; None if the samples are not padded sequences."""
         padding = self.table.padding
         return None if padding is None else padding.real_tokens(self.table.columns, self.rows)
 

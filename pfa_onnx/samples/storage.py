@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from io import FileIO
+from itertools import pairwise
 from pathlib import Path
 from typing import cast
 
@@ -107,7 +108,7 @@ def rows_per_piece(row_bytes: int) -> int:
 def runs(values: np.ndarray) -> list[tuple[int, int]]:
     """Start and stop of each run of equal values."""
     edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
-    return list(zip(edges, edges[1:])) if len(values) else []
+    return list(pairwise(edges)) if len(values) else []
 
 
 class Column:

@@ -3,6 +3,7 @@
 import zlib
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.samples.fingerprints import SIZE, fingerprint, is_unit_length
