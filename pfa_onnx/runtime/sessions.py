@@ -61,7 +61,13 @@ class Runtime:
         return 1 if self.device == "cuda" else min(self.threads, MOST_WORKERS)
 
     def open(
-        self, model: onnx.ModelProto, folder: Path | None = None, *, optimize: bool = True, alone: bool = False
+        self,
+        model: onnx.ModelProto,
+        folder: Path | None = None,
+        *,
+        optimize: bool = True,
+        alone: bool = False,
+        profile: Path | None = None,
     ) -> Session:
         """Load `model`, whose external data lies in `folder`. A session that runs `alone` takes every thread."""
         options = ort.SessionOptions()
@@ -72,6 +78,8 @@ class Runtime:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if folder is not None:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        if profile is not None:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         providers: list[Any] = [("CUDAExecutionProvider", {"use_tf32": 0})] if self.device == "cuda" else []

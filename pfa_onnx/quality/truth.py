@@ -1,0 +1,72 @@
+"""True scores: accuracy on the user's labels, or the user's own metric."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pfa_onnx.errors import BadInput
+from pfa_onnx.graph import Model, save
+from pfa_onnx.quality.rows import Excerpt, Rows
+from pfa_onnx.samples import Batch
+
+IGNORED_POSITION = (-100, -1, 255)  # the usual marks for a token or pixel without a class
+
+
+def row_labels(targets: Sequence[Sequence[Excerpt]], batches: Sequence[Batch]) -> tuple[int, np.ndarray]:
+    """Which target the labels are for, and the label of each of its rows (-1: none)."""
+    for number, excerpts in enumerate(targets):
+        if excerpts[0].heads[0].kind == "classes":
+            return number, np.concatenate([_labels(excerpt, batch) for excerpt, batch in zip(excerpts, batches)])
+    raise BadInput(
+        "--labels needs an output of class scores, and this model seems to have none. "
+        "Name one with --output NAME=classes, or score the model yourself with --metric FILE.py:FN."
+    )
+
+
+def _labels(excerpt: Excerpt, batch: Batch) -> np.ndarray:
+    output, classes = excerpt.heads[0].output, max(2, excerpt.rows.widths[0])
+    labels = np.asarray(batch.labels).reshape(batch.count, -1)
+    if excerpt.places == 1 and labels.shape[1] == classes:
+        labels = labels.argmax(1)[:, None]
+    if labels.shape[1] != excerpt.places:
+        raise BadInput(
+            f"Each sample has {labels.shape[1]} labels, but output {output} gives {excerpt.places} answers for it. "
+            "Give one class number for each answer, or score the model yourself with --metric FILE.py:FN."
+        )
+    known = np.isin(labels, np.arange(classes))
+    wrong = labels[~known & ~np.isin(labels, IGNORED_POSITION if excerpt.places > 1 else ())]
+    if len(wrong):
+        raise BadInput(
+            f"One label is {wrong[0]}, but the classes of output {output} are 0 to {classes - 1}. "
+            "Give each sample's class number, counting from 0."
+        )
+    return np.where(known, labels, -1).astype(int)[excerpt.sample, excerpt.place]
+
+
+def check_above_chance(rows: Rows, labels: np.ndarray) -> float:
+    """The original's accuracy in percent, which must show that the labels belong to these samples."""
+    weight = rows.weight * (labels >= 0)
+    accuracy = float(weight @ (rows.answers(rows.values) == labels) / (weight.sum() or 1))
+    chance = 1 / max(2, rows.widths[0])
+    luck = 3 * np.sqrt(chance * (1 - chance) / len(labels)) + 0.02
+    if accuracy < chance + min(luck, (1 - chance) / 3):
+        raise BadInput(
+            f"The original model gets {accuracy:.1%} of the labels right, and guessing gets {chance:.1%}. "
+            "Check the labels' order and class numbers, and that the samples are scaled as the model expects."
+        )
+    return 100 * accuracy
+
+
+def run_metric(metric: Callable[[str], float], model: Model) -> float:
+    with tempfile.TemporaryDirectory(prefix="pfa-onnx-") as folder:
+        path = Path(folder) / "model.onnx"
+        save(model, path)
+        try:
+            return float(metric(str(path)))
+        except Exception as error:  # the user's own code
+            raise BadInput(
+                f"The metric failed with {type(error).__name__}: {error}. "
+                "It must take the path of an ONNX file and return one number, in points, higher being better."
+            ) from error
