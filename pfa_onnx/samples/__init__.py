@@ -1,5 +1,6 @@
 """Read the user's samples, or make some up, and serve them as the model's feeds."""
 
+from pfa_onnx.samples.images import PRESETS
 from pfa_onnx.samples.inputs import Input, looks_like_image
 from pfa_onnx.samples.reading import read_samples
 from pfa_onnx.samples.saving import save_samples
@@ -9,6 +10,7 @@ from pfa_onnx.samples.splits import shuffled, split
 from pfa_onnx.samples.synthetic import synthesize
 
 __all__ = [
+    "PRESETS",
     "Batch",
     "Input",
     "Samples",

@@ -13,6 +13,7 @@ INSPECTED = 256  # samples
 MASK_NAME = re.compile(r"mask|pad", re.IGNORECASE)
 SEGMENT_NAME = re.compile(r"type|segment", re.IGNORECASE)
 POSITION_NAME = re.compile(r"position", re.IGNORECASE)
+PAST_NAME = re.compile(r"^past[^+]*$", re.IGNORECASE)  # of a key/value cache's length
 
 
 @dataclass(frozen=True)

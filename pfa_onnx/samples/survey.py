@@ -18,6 +18,17 @@ FEWEST_FEATURES = 16  # with fewer, distinct samples lie close together by chanc
 
 
 def survey(found: Found, labels: np.ndarray | None) -> Table:
+    with threadpool_limits(1):  # the products are tiny, and threads would spend their time waiting for one another
+        kinds, points = _scan(found)
+        if np.count_nonzero(points.any(axis=0)) < FEWEST_FEATURES:
+            scenes = np.unique(points, axis=0, return_inverse=True)[1].ravel()
+        else:
+            scenes = find_scenes(points)
+    return Table(found.slots, found.columns, kinds, scenes, labels)
+
+
+def _scan(found: Found) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's kind and fingerprint."""
     count = len(found)
     batched = any(slot.batch_axis is not None for slot in found.slots)
     compared = _compared(found)
@@ -38,12 +49,7 @@ def survey(found: Found, labels: np.ndarray | None) -> Table:
     for index, slot in enumerate(compared):
         if not is_unit_length(slot):
             _standardise(points[:, index])
-    flat = points.reshape(count, -1)
-    if np.count_nonzero(flat.any(axis=0)) < FEWEST_FEATURES:
-        scenes = np.unique(flat, axis=0, return_inverse=True)[1].ravel()
-    else:
-        scenes = find_scenes(flat)
-    return Table(found.slots, found.columns, kinds, scenes, labels)
+    return kinds, points.reshape(count, -1)
 
 
 def _compared(found: Found) -> list[Slot]:

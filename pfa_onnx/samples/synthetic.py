@@ -21,14 +21,13 @@ from pfa_onnx.samples.inputs import (
     may_lack_batch_axis,
     with_shapes,
 )
-from pfa_onnx.samples.masks import MASK_NAME, POSITION_NAME, SEGMENT_NAME
+from pfa_onnx.samples.masks import MASK_NAME, PAST_NAME, POSITION_NAME, SEGMENT_NAME
 from pfa_onnx.samples.pictures import dead_leaves
 from pfa_onnx.samples.scalings import SCALINGS
 from pfa_onnx.samples.sets import Samples, Table
 from pfa_onnx.samples.storage import Spool, check_sample_size
 
 RATE_NAME = re.compile(r"^sr$|rate", re.IGNORECASE)
-PAST_NAME = re.compile(r"^past[^+]*$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
