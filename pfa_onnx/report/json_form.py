@@ -15,10 +15,10 @@ from pfa_onnx.report.value import FORMAT, Report
 
 HOW_TO_EDIT = (
     "--recipe reads only 'recipe' below: 'units' are the filters or heads that each group of layers keeps, "
-    "'ranks' those of factorised layers. What is not listed stays whole."
+    "'ranks' those of factorised layers, 'removed' the residual branches that go. What is not listed stays whole."
 )
 WHERE_FROM = "Give a file that --report R.json wrote."
-LEAST = {"units": 0, "ranks": 1}
+PARTS = [field.name for field in fields(Recipe)]
 
 
 def to_json(report: Report) -> str:
@@ -60,19 +60,23 @@ def _laid_out(value: Any, indent: str) -> str:
 
 
 def read_recipe(path: FilePath) -> Recipe:
-    """The recipe of a JSON report, or of a file that holds only its `units` and `ranks`."""
+    """The recipe of a JSON report, or of a file that holds only the recipe."""
     document = _read(path)
-    if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
+    if isinstance(document, dict) and str(document.get("format", FORMAT)) != str(FORMAT):
         raise BadInput(
             f"{path} has report format {document['format']!r}, and this version reads format {FORMAT}. "
             "Write it again with --report."
         )
     recipe = document.get("recipe", document) if isinstance(document, dict) else None
-    if not isinstance(recipe, dict) or not recipe.keys() & LEAST.keys():
+    if not isinstance(recipe, dict) or not any(part in recipe for part in PARTS):
         raise BadInput(f'{path} holds no recipe with "units" or "ranks". {WHERE_FROM}')
-    if stray := [key for key in recipe if key not in (*LEAST, "format")]:
+    if stray := [key for key in recipe if key not in (*PARTS, "format")]:
         raise BadInput(f'The recipe in {path} has an entry "{stray[0]}". Move it into "units" or "ranks".')
-    return Recipe(**{part: _counts(path, part, recipe.get(part, {})) for part in LEAST})
+    removed = recipe.get("removed", [])
+    if not isinstance(removed, list) or not all(isinstance(name, str) for name in removed):
+        raise BadInput(f'"removed" in {path} must be a list of layers. Write it like ["conv7"], or [].')
+    units, ranks = (_counts(path, part, recipe.get(part, {})) for part in ("units", "ranks"))
+    return Recipe(units, ranks, tuple(dict.fromkeys(removed)))
 
 
 def _read(path: FilePath) -> Any:
@@ -94,7 +98,9 @@ def _read(path: FilePath) -> Any:
     except BadInput:
         raise
     except json.JSONDecodeError as error:
-        advice = "Look for a stray or missing comma, quote or brace just before." if error.pos else WHERE_FROM
+        if error.pos == 0:
+            raise BadInput(f"{path} is not JSON: it does not start with {{. {WHERE_FROM}") from error
+        advice = "Look for a stray or missing comma, quote or brace just before."
         raise BadInput(f"{path} is not valid JSON at line {error.lineno}, column {error.colno}. {advice}") from error
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} cannot be read as JSON in UTF-8 or UTF-16. {WHERE_FROM}") from error
@@ -105,9 +111,9 @@ def _counts(path: FilePath, part: str, entries: Any) -> dict[str, int]:
         raise BadInput(f'"{part}" in {path} must give each name a number. Write it like {{"conv1:0": 24}}.')
     for name, count in entries.items():
         whole = type(count) is int or (type(count) is float and count.is_integer())
-        if not whole or count < LEAST[part]:
+        if not whole or count < 1:
             raise BadInput(
                 f'"{part}" in {path} gives "{name}" {json.dumps(count)[:40]}. '
-                f"Write a whole number of at least {LEAST[part]}, without quotes."
+                "Write a whole number of at least 1, without quotes."
             )
     return {name: int(count) for name, count in entries.items()}

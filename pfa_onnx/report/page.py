@@ -37,8 +37,9 @@ def to_html(report: Report) -> str:
     return page.render(report=report, wording=wording, data=plain(data), packed_plotly=packed_plotly)
 
 
-def _costs(report: Report, step: EnergyStep) -> list[str]:
-    return [f"{each.change} ({each.after})" for each in wording.cost_figures(report.before, step.costs)]
+def _costs(report: Report, step: EnergyStep) -> str:
+    figures = wording.cost_figures(report.before, step.costs)
+    return " · ".join(f"{each.name} {each.after} ({each.change})" for each in figures)
 
 
 def _layer(layer: LayerReport) -> dict[str, Any]:
@@ -50,6 +51,7 @@ def _layer(layer: LayerReport) -> dict[str, Any]:
         "width": layer.width,
         "kept": layer.kept,
         "count": layer.pfa_count,
+        "rank": layer.rank,
         "move": wording.move(layer),
         "remarks": [wording.prose(text) for text in (layer.reason, layer.note) if text],
         "macs": [layer.macs_before, layer.macs_after],

@@ -46,8 +46,8 @@ def _layers(report: Report) -> list[str]:
     lines = _table([header, *map(_row, shown)], "<<>>><<") if layers else []
     if len(shown) < len(layers):
         cut = sum(layer.move != "whole" for layer in layers)
-        which = "those that saved most MACs" if cut else "the largest"
-        lines.append(f"These are {which}, of {len(layers):,} layers ({cut:,} cut); {SEE_REPORT}.")
+        which = "that saved most MACs" if cut else "largest"
+        lines.append(f"Of {len(layers):,} layers ({cut:,} cut), the {len(shown)} {which}; {SEE_REPORT}.")
     return lines
 
 

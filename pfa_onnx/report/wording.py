@@ -21,11 +21,15 @@ class Figure:
 
 def headline(report: Report) -> str:
     """The outcome in one line, led by whatever a reader must not miss."""
+    return alert(report) if report.unchanged else f"{alert(report)} {outcome(report)}".lstrip()
+
+
+def outcome(report: Report) -> str:
+    name = printable(PurePath(report.model).name)
     if report.unchanged:
-        return alert(report)
+        return f"{name} is unchanged."
     macs, size = share(report.after.macs, report.before.macs), share(report.after.bytes, report.before.bytes)
-    outcome = f"Pruned {PurePath(report.model).name} to {macs} of its MACs and {size} of its size: "
-    return prose(f"{alert(report)} {outcome}{_speed(report)}, {_loss(report.drop)}.")
+    return f"Pruned {name} to {macs} of its MACs and {size} of its size: {_speed(report)}, {_loss(report.drop)}."
 
 
 def alert(report: Report) -> str:
@@ -78,12 +82,12 @@ def facts(report: Report) -> list[tuple[str, str]]:
 
 
 def count_name(report: Report) -> str:
-    return "PFA-En" if "--energy" in report.request else "PFA-KL"
+    return "PFA-En" if "--energy" in report.request.split() else "PFA-KL"
 
 
 def move(layer: LayerReport) -> str:
-    principal = f"factorised to rank {layer.rank}"
-    words = {"filters": "fewer filters", "principal": principal, "filters+principal": f"fewer filters, {principal}"}
+    principal = f"factorised, rank {layer.rank}"
+    words = {"filters": "fewer filters", "principal": principal, "filters+principal": f"fewer filters and {principal}"}
     return words.get(layer.move, layer.move)
 
 
@@ -116,6 +120,14 @@ def share(part: float, whole: float) -> str:
     return f"{percent:.1f}%".replace(".0%", "%")
 
 
+def points(value: float) -> str:
+    return f"{value:z.2f}"
+
+
+def drop_samples(drop: DropReport) -> str:
+    return counted(drop.samples, "synthetic sample" if drop.synthetic else "held-out sample")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -127,14 +139,13 @@ def _figure(name: str, before: int, after: int, unit: str = "") -> Figure:
 def _loss(drop: DropReport) -> str:
     if drop.synthetic:
         return "real accuracy not measured"
-    return f"{_points(abs(drop.points))} points {'gained' if round(drop.points, 2) < 0 else 'lost'}"
+    return f"{points(abs(drop.points))} points {'gained' if round(drop.points, 2) < 0 else 'lost'}"
 
 
 def _drop(drop: DropReport) -> str:
-    interval = f" ({_points(drop.low)} to {_points(drop.high)})" if drop.low < drop.high else ""
+    interval = f" ({points(drop.low)} to {points(drop.high)})" if drop.low < drop.high else ""
     limit = "" if drop.limit is None else f", limit {drop.limit:g}"
-    samples = counted(drop.samples, "synthetic sample" if drop.synthetic else "held-out sample")
-    sentences = [f"{_points(drop.points)} points{interval}{limit}, on {samples}", f"Measure: {drop.measure}"]
+    sentences = [f"{points(drop.points)} points{interval}{limit}, on {drop_samples(drop)}", f"Measure: {drop.measure}"]
     if drop.before is not None and drop.after is not None:
         sentences.append(f"Score {drop.before:.2f} before, {drop.after:.2f} after")
     details = [f"{name.replace('_', ' ')}: {value:.4g}" for name, value in drop.details.items()]
@@ -149,10 +160,6 @@ def _speed(report: Report) -> str:
     if not (before > 0 and after > 0) or max(before, after) < SAME_SPEED * min(before, after):
         return "same speed"
     return f"{before / after:.2f}x faster" if after < before else f"{after / before:.2f}x slower"
-
-
-def _points(points: float) -> str:
-    return f"{points:z.2f}"
 
 
 def _milliseconds(time: float) -> str:
