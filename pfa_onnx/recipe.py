@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Recipe:
-    """`units` kept per group (0 removes a residual branch) and the rank of each factorised layer. Absent is whole."""
+    """Units kept per group, the rank of each factorised layer, and the last layer of each removed residual branch.
+
+    Whatever is absent stays whole.
+    """
 
     units: Mapping[str, int] = field(default_factory=dict)
     ranks: Mapping[str, int] = field(default_factory=dict)
+    removed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+"""The mathematics, on arrays alone."""
+
+from pfa_onnx.pfa.least_squares import Fit, make_up, ridge_fit, wide_fit
+from pfa_onnx.pfa.low_rank import factorize, principal_directions
+from pfa_onnx.pfa.moments import Moments, correlation, dead_filters
+from pfa_onnx.pfa.selection import correlation_order
+from pfa_onnx.pfa.spectrum import energy_count, kl_count, kl_divergence, spectrum
+from pfa_onnx.pfa.surgeon import Reader, removal_order
+
+__all__ = [
+    "Fit",
+    "Moments",
+    "Reader",
+    "correlation",
+    "correlation_order",
+    "dead_filters",
+    "energy_count",
+    "factorize",
+    "kl_count",
+    "kl_divergence",
+    "make_up",
+    "principal_directions",
+    "removal_order",
+    "ridge_fit",
+    "spectrum",
+    "wide_fit",
+]
