@@ -1,0 +1,103 @@
+"""Products of two activations, as in attention: the axis that is summed over stays whole, and heads can go."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import NodeProto
+
+from pfa_onnx.channels.cut import Cut
+from pfa_onnx.channels.flow import Flow, Mark, has_input
+from pfa_onnx.channels.labels import Labels, lying_along, varying
+from pfa_onnx.channels.rules.registry import EVERY_INPUT, register
+from pfa_onnx.graph import attribute
+
+WHOLE_HEADS = "needs each head whole"
+
+
+def multiply_activations(flow: Flow, node: NodeProto) -> None:
+    ranks = [flow.rank(name) for name in node.input]
+    rows, columns = ("m" if ranks[0] > 1 else ""), ("n" if ranks[1] > 1 else "")
+    _contract(flow, node, [f"...{rows}k", f"...k{columns}"], f"...{rows}{columns}")
+
+
+@register("Einsum", inputs=EVERY_INPUT)
+def einsum(flow: Flow, node: NodeProto) -> None:
+    terms, arrow, result = attribute(node, "equation").replace(" ", "").partition("->")
+    letters = [term.replace("...", "") for term in terms.split(",")]
+    if arrow and all(len(set(term)) == len(term) for term in letters):
+        _contract(flow, node, terms.split(","), result)
+    else:
+        for name in node.input:
+            flow.pin(node, flow.labels.get(name), "takes a diagonal, or does not name its output's axes")
+
+
+def _contract(flow: Flow, node: NodeProto, terms: Sequence[str], result: str) -> None:
+    """Label an Einstein sum. An operand's axes that the result lacks are summed over."""
+    result_axes = _spell(result, flow.rank(node.output[0]))
+    labelled, unlabelled = [], {}
+    for index, (name, term) in enumerate(zip(node.input, terms)):
+        own = _spell(term, flow.rank(name))
+        summed = [axis for axis, letter in enumerate(own) if letter not in result_axes]
+        places = {result_axes.index(letter): axis for axis, letter in enumerate(own) if letter in result_axes}
+        labels = flow.tie(node, flow.labels.get(name), summed, "sums over them in a product of two activations")
+        if labels is None:
+            unlabelled[index] = places
+        else:
+            lengths = [labels.shape[places[axis]] if axis in places else 1 for axis in range(len(result_axes))]
+            labelled.append(labels.transpose([places[axis] for axis in sorted(places)] + summed).reshape(lengths))
+    if not labelled:
+        return
+    merged = flow.union(labelled)
+    flow.give(node, merged)
+    for index, places in unlabelled.items():
+        flow.line_up(node, index, merged, places)
+    if len(labelled) > 1 and set(varying(labelled[0])) & set(varying(labelled[1])):
+        flow.mark(Mark.HEADS, merged)
+
+
+def _spell(term: str, rank: int) -> list[str]:
+    """One name for each axis. Those under an ellipsis are counted from the right, as they broadcast."""
+    head, _, tail = term.partition("...")
+    return [*head, *map(str, range(rank - len(head) - len(tail), 0, -1)), *tail]
+
+
+@register("Attention", inputs=(0, 1, 2))
+def attention(flow: Flow, node: NodeProto) -> None:
+    counts = ["q_num_heads", "kv_num_heads", "kv_num_heads"]
+    heads = [_heads(flow, node, index, count) for index, count in enumerate(counts)]
+    found = [labels for labels in heads if labels is not None]
+    has_cache = has_input(node, 4) or any(node.output[1:])
+    if has_cache or len(found) < len(heads):
+        why = "shares its heads with a cache or a further output" if has_cache else "has an input whose heads cannot go"
+        for labels in found:
+            flow.pin(node, labels, why)
+        return
+    merged = flow.union(found)  # consecutive query heads share a key/value head
+    flow.mark(Mark.HEADS, merged)
+    flow.line_up(node, 3, lying_along(merged, 1, 4))
+    _give_heads(flow, node, merged, dict(zip(counts, found)))
+
+
+@register("RotaryEmbedding")
+def rotary_embedding(flow: Flow, node: NodeProto) -> None:
+    if (heads := _heads(flow, node, 0, "num_heads")) is not None:
+        _give_heads(flow, node, heads, {"num_heads": heads})
+
+
+def _heads(flow: Flow, node: NodeProto, index: int, count: str) -> Labels | None:
+    """A label for each head of an input that is [batch, heads, tokens, size] or [batch, tokens, heads × size]."""
+    if flow.rank(node.input[index]) == 3:
+        return flow.tie_runs(node, flow.channels(node, 2, index), attribute(node, count), WHOLE_HEADS)
+    return flow.channels(node, 1, index, WHOLE_HEADS)
+
+
+def _give_heads(flow: Flow, node: NodeProto, heads: Labels, counts: dict[str, Labels]) -> None:
+    rank = flow.rank(node.output[0])
+    flow.give(node, lying_along(heads, 2 if rank == 3 else 1, rank))
+
+    def fix(cut: Cut) -> None:
+        for count, labels in counts.items():
+            if attribute(node, count):
+                cut.edit.set_attribute(node, count, int(np.sum(cut.stay(labels))))
+
+    flow.on_cut(node.output[0], fix)
