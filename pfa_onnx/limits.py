@@ -8,3 +8,6 @@ SAMPLE_BYTES = 2**30  # one input of one sample
 SPOOL_BYTES = 64 * 2**30  # all samples, once decompressed or decoded into a temporary file
 IMAGE_PIXELS = 150_000_000
 TEXT_BYTES = 256 * 2**20  # a file of sentences or labels
+
+MOST_NODES = 200_000  # in a model, counting subgraphs and every call of a local function
+MOST_NESTING = 24  # subgraphs and local functions inside one another
