@@ -1,0 +1,40 @@
+"""Train a cut model towards its original, in torch. Nothing else imports torch, and this only once it trains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from pfa_onnx.errors import BadInput
+from pfa_onnx.finetune.tuned import Tuned
+
+if TYPE_CHECKING:
+    from pfa_onnx.graph import Graph
+    from pfa_onnx.progress import Progress
+    from pfa_onnx.quality import Head
+    from pfa_onnx.runtime import Runtime
+    from pfa_onnx.samples import Samples
+
+__all__ = ["Tuned", "require", "train"]
+
+
+def require() -> None:
+    if find_spec("torch") is None:
+        raise BadInput('--finetune needs torch, which is not installed. Run: pip install "pfa-onnx[finetune]"')
+
+
+def train(
+    original: Graph,
+    cut: Graph,
+    heads: Sequence[Head],
+    fit: Samples,
+    steps: int,
+    runtime: Runtime,
+    progress: Progress,
+    seed: int,
+) -> Tuned:
+    """`cut` with the best weights that `steps` steps of distillation find, judged on samples of `fit` set aside."""
+    from pfa_onnx.finetune import training
+
+    return training.run(training.Job(original, cut, heads, fit, steps, runtime, progress, seed))

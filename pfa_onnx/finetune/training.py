@@ -1,0 +1,143 @@
+"""The training run: set-up, the schedule, and keeping the best state whatever happens."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pfa_onnx.finetune.lessons import Lesson, batch_size, endless
+from pfa_onnx.finetune.network import Network, to_numpy
+from pfa_onnx.finetune.objective import Objective, shared_features
+from pfa_onnx.finetune.trainer import Trainer
+from pfa_onnx.finetune.tuned import Tuned
+from pfa_onnx.finetune.weights import trainable, write_back
+from pfa_onnx.graph import Graph, find_layers
+from pfa_onnx.progress import Progress
+from pfa_onnx.quality import Head
+from pfa_onnx.runtime import Runtime
+from pfa_onnx.samples import Batch, Samples
+
+MOST_CHECKS, STEPS_PER_CHECK = 10, 50
+CHECK_SHARE, MOST_CHECK_BATCHES = 1 / 12, 8  # of the samples, that are set aside to choose the best state
+WARM_UP = 0.05  # of the steps
+MOST_FALLBACKS = 3
+MOST_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Job:
+    original: Graph
+    cut: Graph
+    heads: Sequence[Head]
+    samples: Samples
+    steps: int
+    runtime: Runtime
+    progress: Progress
+    seed: int
+
+
+@dataclass
+class History:
+    steps: int = 0
+    best_step: int = 0
+    best_loss: float = math.inf
+    fallbacks: int = 0
+    interrupted: bool = False
+
+
+def run(job: Job) -> Tuned:
+    device = "cuda" if job.runtime.device == "cuda" and torch.cuda.is_available() else "cpu"
+    operands, layers = trainable(job.original, job.cut), find_layers(job.cut)
+    features = shared_features(job.original, job.cut, layers, operands)
+    tensors = list(dict.fromkeys([*(head.tensor for head in job.heads), *features]))
+    size = batch_size(job.cut, job.samples)
+    aside = int(np.clip(CHECK_SHARE * len(job.samples), 1, MOST_CHECK_BATCHES * size))
+    checks, lessons = job.samples[:aside].batches(size), endless(job.samples[aside:], size, job.seed)
+
+    history = History()
+    with _torch_settings(job.runtime.threads):
+        student = Network(job.cut, tensors, job.runtime, device, operands)
+        teacher = Network(job.original, tensors, job.runtime, device)
+        first = next(lessons)[0]
+        trainer = Trainer(student, teacher, Objective(job.heads, features, teacher(first.feed)), first)
+        if trainer.weights:
+            _descend(job, trainer, lessons, checks, history)
+
+    best = dict(zip(trainer.weights, map(to_numpy, trainer.best)))
+    model = write_back(job.cut, operands, best) if history.best_step else job.cut.model
+    trained = {operands[name][0].output[0] for name in trainer.weights if name in operands}
+    frozen = [layer.name for layer in layers if layer.node.input[layer.weight_index] not in trainer.weights]
+    notes = [_outcome(job, history, size, device)] if trained else ["Nothing was fine-tuned: no weight has a gradient."]
+    if frozen:
+        notes.append(_frozen_note(frozen, student.foreign_operators))
+    return Tuned(model, history.steps, history.best_step, history.interrupted, frozen, notes)
+
+
+def _descend(
+    job: Job, trainer: Trainer, lessons: Iterator[list[Lesson]], checks: Sequence[Batch], history: History
+) -> None:
+    def check() -> None:
+        loss = trainer.judge([Lesson.of(batch) for batch in checks])
+        if loss < history.best_loss:
+            trainer.keep()
+            history.best_loss, history.best_step = loss, history.steps
+
+    check()
+    every = max(STEPS_PER_CHECK, job.steps // MOST_CHECKS)
+    try:
+        rate = trainer.find_rate(next(lessons))
+        for step in job.progress(range(1, job.steps + 1), "Fine-tuning"):
+            loss = trainer.learn(next(lessons))
+            history.steps = step
+            if math.isfinite(loss):
+                trainer.descent.step(rate * _schedule(step, job.steps))
+                if step % every == 0 or step == job.steps:
+                    check()
+                continue
+            trainer.restore()
+            rate /= 4
+            history.fallbacks += 1
+            if history.fallbacks == MOST_FALLBACKS:
+                break
+    except KeyboardInterrupt:
+        history.interrupted = True
+        if history.steps:
+            check()
+
+
+def _schedule(step: int, steps: int) -> float:
+    """Up quickly, then down in a straight line."""
+    return min(1, step / max(WARM_UP * steps, 10)) * (1 - (step - 1) / steps)
+
+
+@contextmanager
+def _torch_settings(threads: int) -> Iterator[None]:
+    """A caller may use torch too, so its settings come back afterwards."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _outcome(job: Job, history: History, size: int, device: str) -> str:
+    run = f"{history.steps} steps of up to {size} samples on the {'GPU' if device == 'cuda' else 'CPU'}"
+    start = f"Fine-tuning was interrupted after {run}" if history.interrupted else f"Fine-tuned for {run}"
+    kept = f"step {history.best_step} was the best" if history.best_step else "none beat the repair, whose weights stay"
+    sentences = [f"{start}; {kept}."]
+    if history.fallbacks:
+        sentences.append(f"At {history.fallbacks} of them the loss was NaN, and training fell back to its best state.")
+    if device != job.runtime.device:
+        sentences.append("This build of torch cannot use the GPU.")
+    return " ".join(sentences)
+
+
+def _frozen_note(frozen: Sequence[str], foreign: Sequence[str]) -> str:
+    causes = ["come before the cut", "share a weight", "feed no head"]
+    causes += [f"lie in or before {', '.join(foreign)}, which passes no gradient"] if foreign else []
+    return f"Not fine-tuned, as they {', '.join(causes[:-1])} or {causes[-1]}: {', '.join(frozen)}."

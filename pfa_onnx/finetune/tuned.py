@@ -1,0 +1,19 @@
+"""What fine-tuning hands back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pfa_onnx.graph import Model
+
+
+@dataclass(frozen=True)
+class Tuned:
+    model: Model
+    steps: int  # that were run
+    best_step: int  # whose weights the model has; 0 if none beat the repair
+    interrupted: bool
+    frozen: list[str]  # layers that stay as repaired
+    notes: list[str]  # sentences for the summary, which cover all of the above
