@@ -55,7 +55,7 @@ def charges(graph: Graph, samples_in_trace: int) -> list[Charge]:
     readers = Counter(name for *_, root, leaves in operands for name in {root, *leaves})
     work = {charge.node: charge for charge in _work(graph, samples_in_trace)}
     found, counted = list(_recurrent_work(graph, samples_in_trace)), set()
-    for node, _, name, root, leaves in operands:
+    for node, index, name, root, leaves in operands:
         key, size = node.output[0], _size(graph, name)
         index = list(node.input).index(name) if name in node.input else -1
         params = size if root not in counted and _is_parameter(graph, node, index, name) else 0
@@ -121,6 +121,9 @@ def _is_parameter(graph: Graph, node: NodeProto, index: int, name: str) -> bool:
     dtype = graph.tensors[name].dtype
     is_level = dtype.itemsize == 1 and dtype.kind != "b"
     is_bias = node.op_type == "QLinearConv" and index == 8
+    makers = [graph.producer[other].op_type for other in node.input if other in graph.producer]
+    if node.op_type == "Mul" and "DynamicQuantizeLinear" in makers:  # the weight's scale, times the input's
+        return False
     return index not in SETTINGS.get(node.op_type, ()) and (is_float(dtype) or is_level or is_bias)
 
 

@@ -45,7 +45,12 @@ class Draft:
 
     def source(self, name: str) -> NodeProto | None:
         """The node that now computes a constant."""
-        return None if name in self.values else self._editable.get(name) or self.graph.source(name)
+        if name in self.values or not self.is_constant(name):
+            return None
+        return self._editable.get(name) or self.graph.source(name)
+
+    def is_constant(self, name: str) -> bool:
+        return name in self.values or name in self.origin or self.graph.is_constant(name)
 
     def insert_before(self, node: NodeProto, nodes: Sequence[NodeProto]) -> None:
         key, index = self._find(node)

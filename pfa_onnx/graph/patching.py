@@ -15,6 +15,7 @@ from pfa_onnx.graph.nodes import copied
 from pfa_onnx.graph.saving import MOST_EMBEDDED_BYTES, temporary_data
 from pfa_onnx.graph.storage import DataFile, all_tensors, byte_count, is_external, raw_bytes
 from pfa_onnx.graph.tidying import settled
+from pfa_onnx.graph.view import RESHAPES
 
 
 def patched(draft: Draft) -> Model:
@@ -102,11 +103,13 @@ class _Writer:
         """A constant that a ConstantOfShape made is made by one again, if it still holds one value."""
         origin = self._changes.origin.get(name, "")
         filler = self._graph.source(origin)
+        while filler and filler.op_type in RESHAPES:
+            filler = self._graph.source(filler.input[0])
         if filler and filler.op_type == "ConstantOfShape" and array.size and (array == array.flat[0]).all():
             shape = self._draft.fresh(f"{name}_shape")
             target.initializer.append(numpy_helper.from_array(np.array(array.shape, np.int64), shape))
             fill = numpy_helper.from_array(array.flat[:1])
-            node_name = filler.name if name == origin else None
+            node_name = filler.name if name == filler.output[0] else None
             target.node.append(helper.make_node("ConstantOfShape", [shape], [name], node_name, value=fill))
         else:
             target.initializer.add().CopyFrom(self._tensor(name, array))

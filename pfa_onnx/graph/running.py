@@ -1,5 +1,6 @@
 """Run a flat graph a few nodes at a time to see every tensor, with few activations and weights in memory."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ RANDOM = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLik
 class Seen:
     shape: tuple[int, ...]
     dtype: np.dtype
-    value: np.ndarray | None  # of small tensors
+    value: np.ndarray | None  # of small constants and small integer tensors
 
 
 def assemble(
@@ -76,7 +77,8 @@ class Stepper:
     def __init__(self, flat: Flat, folder: Path | None, runtime: Runtime) -> None:
         self._flat, self._folder = flat, folder
         self._runtime = Runtime("cpu", runtime.threads)  # a GPU session costs more to open than a step to run
-        self._nodes = _constants_late(flat)
+        self._constants = constant_names(flat)
+        self._nodes = _constants_late(flat, self._constants)
         self._last_read = {name: i for i, node in enumerate(self._nodes) for name in flat.reads[node.output[0]]}
 
     def __call__(self, feed: Feed) -> dict[str, Seen]:
@@ -88,7 +90,11 @@ class Stepper:
             nodes = list(self._within_weight_budget(self._nodes[start : start + count]))
             start += len(nodes)
             made = self._step(nodes, live)
-            tensors = {name: _seen(value) for name, value in made.items() if value.has_value() and value.is_tensor()}
+            tensors = {
+                name: _seen(value, name in self._constants)
+                for name, value in made.items()
+                if value.has_value() and value.is_tensor()
+            }
             seen |= tensors
             live = {name: value for name, value in (live | made).items() if self._last_read.get(name, -1) >= start}
             del made
@@ -129,10 +135,13 @@ class Stepper:
             raise RunError(error) from error
 
 
-def _seen(value: Any) -> Seen:
+def _seen(value: Any, is_constant: bool) -> Seen:
     shape, dtype = tuple(value.shape()), np.dtype(helper.tensor_dtype_to_np_dtype(value.element_type()))
-    small = is_plain(dtype) and raw_bytes(shape, dtype) <= SMALL_VALUE * dtype.itemsize
-    return Seen(shape, dtype, value.numpy().copy() if small else None)
+    wanted = is_plain(dtype) and (is_constant or dtype.kind != "f") and math.prod(shape) <= SMALL_VALUE
+    array = value.numpy().copy() if wanted else None
+    if array is not None:
+        array.flags.writeable = False
+    return Seen(shape, dtype, array)
 
 
 @cache
@@ -142,9 +151,8 @@ def _type(text: str) -> onnx.TypeProto:
     return onnx.parser.parse_graph(f"g ({spelled} x) => () {{}}").input[0].type
 
 
-def _constants_late(flat: Flat) -> list[NodeProto]:
+def _constants_late(flat: Flat, constants: set[str]) -> list[NodeProto]:
     """Each computed constant just before its first reader: files often dequantise all their weights first."""
-    constants = constant_names(flat)
     position = {node.output[0]: index for index, node in enumerate(flat.nodes)}
     due = {key: len(position) if key in constants else index for key, index in position.items()}
     for node in reversed(flat.nodes):

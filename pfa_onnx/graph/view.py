@@ -12,7 +12,7 @@ from onnx import NodeProto, helper, numpy_helper
 
 from pfa_onnx.graph.flatten import Flat
 from pfa_onnx.graph.model import Model
-from pfa_onnx.graph.nodes import attribute, outer_reads, reads, subgraphs
+from pfa_onnx.graph.nodes import attribute, copied, outer_reads, reads, subgraphs
 from pfa_onnx.graph.running import SMALL_VALUE, Feed, Seen, assemble, constant_names
 from pfa_onnx.graph.storage import SMALL_BYTES, byte_count, dtype_of, is_external, read_array
 from pfa_onnx.runtime import Runtime
@@ -152,7 +152,8 @@ class Graph:
             else:
                 node = made[name] if name in made else self.flat.producer[name]
                 if len(node.output) > 1:
-                    node = _without_outputs(node, [o for o in node.output if o != name and (o in given or o in swap)])
+                    elsewhere = [o for o in node.output if o in given or (o in swap and made.get(o) is not node)]
+                    node = _without_outputs(node, elsewhere)
                     visited.update(node.output)
                 pending += [node, *reversed(self.reads(node))]
         declared = [self._declare(name, self._sure_shapes.get(name)) for name in fed]
@@ -178,24 +179,25 @@ class Graph:
                 sizes = traced.shape if self.is_constant(name) else [None] * len(traced.shape)
                 outline.graph.value_info.append(self._declare(name, sizes))
         inferred = onnx.shape_inference.infer_shapes(outline).graph
+        proven = {value.name: value.type.tensor_type.shape.dim for value in [*inferred.input, *inferred.value_info]}
         return {
-            value.name: [
-                size if dimension.dim_value == size == other and size > 0 else None
-                for dimension, size, other in zip(value.type.tensor_type.shape.dim, traced.shape, traced.other)
+            name: [
+                size if 0 < size == other == dimension.dim_value else None
+                for dimension, size, other in zip(proven[name], traced.shape, traced.other)
             ]
-            for value in [*inferred.input, *inferred.value_info]
-            if (traced := ranked.get(value.name))  # type: ignore[assignment]
+            for name, traced in ranked.items()
+            if name in proven and len(proven[name]) == len(traced.shape)
         }
 
 
 def _traced(first: Seen, other: Seen) -> Traced:
-    values = (first.value, other.value) if first.dtype.kind in "biu" and other.value is not None else (None, None)
-    return Traced(first.shape, other.shape, first.dtype, *((None, None) if values[0] is None else values))
+    if first.dtype.kind in "biu" and first.value is not None and other.value is not None:
+        return Traced(first.shape, other.shape, first.dtype, first.value, other.value)
+    return Traced(first.shape, other.shape, first.dtype)
 
 
 def _without_outputs(node: NodeProto, names: Sequence[str]) -> NodeProto:
     """The node with the outputs that come from elsewhere renamed out of the way."""
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node)
+    copy = copied(node)
     copy.output[:] = [f"{name} (unused)" if name and name in names else name for name in node.output]
     return copy
