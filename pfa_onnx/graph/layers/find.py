@@ -6,14 +6,15 @@ from math import prod
 from onnx import NodeProto
 
 from pfa_onnx.graph.layers.layer import Layer, Operand
-from pfa_onnx.graph.layers.layout import BIAS_INDEX, CONVOLUTIONS, RECURRENT
+from pfa_onnx.graph.layers.layout import BIAS_INDEX
 from pfa_onnx.graph.layers.tail import find_tail, is_per_channel, is_standard, shift_operands, sole_consumer
 from pfa_onnx.graph.layers.window import slides_of
+from pfa_onnx.graph.macs import CONVOLUTIONS, RECURRENT
 from pfa_onnx.graph.nodes import attribute, operand
 from pfa_onnx.graph.view import Graph
 
 INTEGER = ("ConvInteger", "MatMulInteger")
-OPERATORS = ("Gemm", "MatMul", *CONVOLUTIONS, *INTEGER, *RECURRENT)
+OPERATORS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *INTEGER, *RECURRENT)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,16 @@ class Weights:
     # [rank, *kernel, in] and [out, *kernel, rank], whose product is `weight`. Along each axis one kernel is 1.
     factors: tuple[np.ndarray, np.ndarray] | None = None
 
+    @classmethod
+    def of_factors(cls, layer: "Layer", first: np.ndarray, second: np.ndarray, bias: np.ndarray) -> "Weights":
+        """From factors in any shape, of which the first has the kernel's first axis and the second the others."""
+        rank, head, rest = len(first), layer.kernel[:1], layer.kernel[1:]
+        product = second.reshape(-1, rank) @ first.reshape(rank, -1)
+        weight = product.reshape(layer.out_channels, prod(rest), prod(head), -1).swapaxes(1, 2)
+        first = first.reshape(rank, *head, *[1] * len(rest), -1)
+        second = second.reshape(layer.out_channels, *[1] * len(head), *rest, rank)
+        return cls(weight.reshape(layer.out_channels, *layer.kernel, -1), bias, (first, second))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Layer:
@@ -34,7 +44,7 @@ class Layer:
     nodes: tuple[NodeProto, ...]  # all that it covers; layers with one input share a DynamicQuantizeLinear
     tail: tuple[NodeProto, ...]  # the per-channel scales and shifts that follow the product
     input: str
-    output: str | None  # None for LSTM and GRU, whose map ends inside the operator
+    output: str | None  # None for a recurrent layer, whose map ends inside the operator
     in_channels: int
     out_channels: int
     groups: int
@@ -53,6 +63,10 @@ class Layer:
     @property
     def kernel(self) -> tuple[int, ...]:
         return tuple(slide.kernel for slide in self.slides)
+
+    @property
+    def patch_width(self) -> int:
+        return prod(self.kernel) * self.in_channels
 
     @property
     def depthwise(self) -> bool:

@@ -3,11 +3,10 @@
 import numpy as np
 from onnx import NodeProto
 
+from pfa_onnx.graph.macs import RECURRENT
 from pfa_onnx.graph.nodes import attribute
 
-CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")
-RECURRENT = ("LSTM", "GRU")
-BIAS_INDEX = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "LSTM": 3, "GRU": 3}
+BIAS_INDEX = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, **dict.fromkeys(RECURRENT, 3)}
 
 
 def weight_axes(node: NodeProto, weight_index: int) -> tuple[int, int]:

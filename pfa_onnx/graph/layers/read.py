@@ -1,12 +1,15 @@
 """A layer's weights as arrays, and throw-away nodes that run it with other weights."""
 
+from typing import Literal
+
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from pfa_onnx.graph.layers.layer import Layer, Weights
-from pfa_onnx.graph.layers.layout import BIAS_INDEX, RECURRENT, along, directions, from_stored, to_stored
+from pfa_onnx.graph.layers.layout import BIAS_INDEX, along, directions, from_stored, to_stored
 from pfa_onnx.graph.layers.tail import Value, fold
-from pfa_onnx.graph.nodes import attribute, operand
+from pfa_onnx.graph.macs import RECURRENT
+from pfa_onnx.graph.nodes import attribute, copied, operand
 from pfa_onnx.graph.view import Fragment, Graph
 
 
@@ -23,11 +26,11 @@ def read_weights(graph: Graph, layer: Layer) -> Weights:
         if operand(layer.node, 3):
             weight = np.subtract(weight, along(value(layer.node, 3), 0, weight.ndim), dtype=np.float32)
     # A transposed matrix is as good as any to BLAS, but a kernel must be reordered before it can be flattened.
-    order = "C" if layer.slides else "K"
+    order: Literal["C", "K"] = "C" if layer.slides else "K"
     if np.all(gain == 1):
         weight = np.asarray(weight, np.float32, order=order)
     else:
-        weight = np.multiply(weight, along(np.float32(gain), 0, weight.ndim), dtype=np.float32, order=order)
+        weight = np.multiply(weight, along(gain.astype(np.float32), 0, weight.ndim), dtype=np.float32, order=order)
     return Weights(weight, np.full(layer.out_channels, bias, np.float32))
 
 
@@ -44,7 +47,7 @@ def gain_and_bias(graph: Graph, layer: Layer, node: NodeProto, value: Value) -> 
 
 
 def fragments(graph: Graph, layer: Layer, weights: Weights) -> dict[str, Fragment]:
-    """What `Graph.part` swaps in to run the layer with `weights`: plain operators, in float32."""
+    """What `Graph.part` swaps in to run the layer with `weights`: plain operators on float32 weights."""
     if layer.output is None:
         return dict.fromkeys(filter(None, layer.node.output), _recurrent_fragment(graph, layer, weights))
     dtype = graph.tensors[layer.input].dtype
@@ -64,7 +67,10 @@ def _fragment(graph: Graph, layer: Layer, weights: Weights, source: str, result:
     if op_type == "MatMul":
         constants[bias] = along(weights.bias, layer.output_axis, len(graph.tensors[layer.input].shape))
         operands = [source, weight] if layer.weight_index else [weight, source]
-        nodes = [helper.make_node("MatMul", operands, [product]), helper.make_node("Add", [product, bias], [result])]
+        # The file will still round and clip the product, so the layers after this one must see it that way.
+        rounding = [node for node in layer.tail if node.op_type in ("QuantizeLinear", "DequantizeLinear")]
+        nodes = [helper.make_node("MatMul", operands, [layer.name if rounding else product]), *rounding]
+        nodes.append(helper.make_node("Add", [nodes[-1].output[0], bias], [result]))
     else:
         nodes = [helper.make_node(op_type, [source, weight, bias], [result])]
         nodes[0].attribute.extend(each for each in layer.node.attribute if each.name not in ("alpha", "beta"))
@@ -73,8 +79,7 @@ def _fragment(graph: Graph, layer: Layer, weights: Weights, source: str, result:
 
 def _recurrent_fragment(graph: Graph, layer: Layer, weights: Weights) -> Fragment:
     weight, bias = _private(layer, "weight"), _private(layer, "bias")
-    node = NodeProto()
-    node.CopyFrom(layer.node)
+    node = copied(layer.node)
     node.input[:] = [node.input[0], weight, node.input[2], bias, *node.input[4:]]
     old = operand(layer.node, 3)
     constants = {
@@ -86,7 +91,7 @@ def _recurrent_fragment(graph: Graph, layer: Layer, weights: Weights) -> Fragmen
 
 
 def recurrent_bias(node: NodeProto, bias: np.ndarray, old: np.ndarray | None) -> np.ndarray:
-    """An LSTM's or GRU's bias operand, with `bias` in the half that goes with the input."""
+    """A recurrent operator's bias operand, with `bias` in the half that goes with the input."""
     half = bias.reshape(directions(node), -1)
     return np.hstack([half, np.zeros_like(half) if old is None else old[:, half.shape[1] :]])
 

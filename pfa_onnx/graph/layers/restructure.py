@@ -1,5 +1,7 @@
 """Changes to the graph around a layer, made after the cut: two thin layers for one, or none at all."""
 
+from itertools import chain
+
 import numpy as np
 from onnx import NodeProto, helper
 
@@ -21,13 +23,8 @@ def write_factors(
     first = first if kept_inputs is None else first[..., kept_inputs]
     outputs = slice(None) if kept_outputs is None else kept_outputs
     node, data_index = edit.node(layer.node), 1 - layer.weight_index
-    dtype = edit.graph.tensors[layer.input].dtype
-
-    stored = to_stored(node, layer.weight_index, first).astype(dtype)
-    operands = [node.input[data_index]]
-    operands.insert(layer.weight_index, edit.constant(f"{layer.name}_principal_weight", stored, near=layer.node))
     result = edit.fresh(f"{layer.name}_principal")
-    principal = helper.make_node(node.op_type, operands, [result], name=result)
+    principal = helper.make_node(node.op_type, node.input[:2], [result], name=result)
     if node.op_type == "Conv":
         in_second = [size > 1 for size in second.shape[1:-1]]
         _set_attributes(principal, _geometry(layer, [not here for here in in_second]))
@@ -38,11 +35,12 @@ def write_factors(
         if attribute(node, "transA", 0):
             edit.set_attribute(layer.node, "transA", 0)
         if edit.graph.opset < GEMM_BIAS_OPTIONAL_SINCE:
-            zeros = np.zeros(len(first), dtype)
+            zeros = np.zeros(len(first), edit.graph.tensors[layer.input].dtype)
             principal.input.append(edit.constant(f"{layer.name}_principal_bias", zeros, near=layer.node))
     edit.insert_before(layer.node, [principal])
     node.input[data_index] = result
     write_weights(edit, layer, Weights(second[outputs], weights.bias[outputs]))
+    edit.set_operand(principal, layer.weight_index, to_stored(node, layer.weight_index, first))
 
 
 def _geometry(layer: Layer, axes: list[bool]) -> dict[str, object]:
@@ -69,8 +67,17 @@ def remove_branch(edit: Edit, layer: Layer, bias: np.ndarray | None) -> None:
     branch = list(add.input).index(layer.output)
     if bias is None:
         edit.bypass(add, 1 - branch)
+        _rewire(edit, add.output[0], edit.node(add).input[0])
         return
     traced = edit.graph.tensors[layer.output]
     shaped = along(bias, layer.output_axis, len(traced.shape)).astype(traced.dtype)
     edit.node(add).input[branch] = edit.constant(f"{layer.name}_mean", shaped, near=add)
     edit.node(add).op_type = "Add"  # Sum does not broadcast before opset 8
+
+
+def _rewire(edit: Edit, old: str, new: str) -> None:
+    """Make every node read `new` for `old`. What makes `old` stays only for a subgraph or an output of the model."""
+    readers = [edit.node(node) for node in edit.graph.consumers[old] if old in node.input]
+    for node in [*readers, *chain.from_iterable(edit.slots.values())]:
+        if old in node.input:
+            node.input[:] = [new if name == old else name for name in node.input]

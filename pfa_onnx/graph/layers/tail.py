@@ -38,14 +38,16 @@ def is_per_channel(graph: Graph, name: str, tensor: str, axis: int) -> bool:
 
 def find_tail(graph: Graph, tensor: str, axis: int) -> tuple[NodeProto, ...]:
     """The nodes after `tensor` that only scale and shift its channels."""
-    tail: list[NodeProto] = []
-    while True:
-        rounding = _rounding(graph, tensor)  # taken only on the way to a bias
-        step = _step(graph, rounding[-1].output[0] if rounding else tensor, axis)
-        if step is None:
-            return tuple(tail)
-        tail += [*rounding, step]
+    if rounding := _rounding(graph, tensor):  # taken only on the way to a MatMul's bias
+        bias = _step(graph, rounding[-1].output[0], axis)
+        return (
+            (*rounding, bias) if bias and bias.op_type == "Add" and graph.producer[tensor].op_type == "MatMul" else ()
+        )
+    tail = []
+    while step := _step(graph, tensor, axis):
+        tail.append(step)
         tensor = step.output[0]
+    return tuple(tail)
 
 
 def _rounding(graph: Graph, tensor: str) -> list[NodeProto]:
@@ -61,7 +63,7 @@ def _rounding(graph: Graph, tensor: str) -> list[NodeProto]:
             return []
     zero = graph.constant(quantize.input[2])
     two_sided = zero.dtype.kind in "iu" and zero.size == 1 and zero.item() > np.iinfo(zero.dtype).min
-    return [quantize, dequantize] if two_sided else []
+    return [quantize, dequantize] if two_sided and graph.tensors[tensor].dtype == np.float32 else []
 
 
 def _step(graph: Graph, tensor: str, axis: int) -> NodeProto | None:
@@ -113,16 +115,15 @@ def fold(graph: Graph, tail: Sequence[NodeProto], value: Value) -> Affine:
 
 
 def _affine(node: NodeProto, operands: dict[int, np.ndarray]) -> Affine:
-    match node.op_type, *operands.values():
-        case "BatchNormalization", scale, bias, mean, variance:
-            gain = scale / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-            return gain, bias - gain * mean
-        case "Add", constant:
-            return 1.0, constant
-        case "Sub", constant:
-            return (-1.0, constant) if 0 in operands else (1.0, -constant)
-        case "Mul", constant:
-            return constant, 0.0
-        case "Div", constant:
-            return 1 / constant, 0.0
-    return 1.0, 0.0
+    if node.op_type == "BatchNormalization":
+        scale, bias, mean, variance = operands.values()
+        gain = scale / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+        return gain, bias - gain * mean
+    if node.op_type not in ARITHMETIC:
+        return 1.0, 0.0
+    ((index, constant),) = operands.items()
+    if node.op_type == "Sub":
+        return (-1.0, constant) if index == 0 else (1.0, -constant)
+    if node.op_type == "Add":
+        return 1.0, constant
+    return constant if node.op_type == "Mul" else 1 / constant, 0.0

@@ -53,9 +53,10 @@ class Slide:
         elif self.transposed:
             total = max(0, self._spread(size) - size * self.stride)
         else:
-            total = max(0, (size - 1) // self.stride * self.stride + self.span - size)
-        half = max(0, total) // 2
-        before = half if self.auto_pad == "SAME_UPPER" else max(0, total) - half
+            total = (size - 1) // self.stride * self.stride + self.span - size
+        # A stride past the kernel makes a Conv's total negative, and this is how onnxruntime then shares it out.
+        shared = max(0, total) if self.transposed else total + (total < 0)
+        before = int((shared + (self.auto_pad != "SAME_UPPER")) / 2)
         return before, total - before
 
 

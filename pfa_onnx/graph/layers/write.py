@@ -4,9 +4,10 @@ import numpy as np
 
 from pfa_onnx.graph.edit import Edit
 from pfa_onnx.graph.layers.layer import Layer, Operand, Weights
-from pfa_onnx.graph.layers.layout import BIAS_INDEX, RECURRENT, along, to_stored, weight_axes
+from pfa_onnx.graph.layers.layout import BIAS_INDEX, along, to_stored, weight_axes
 from pfa_onnx.graph.layers.read import gain_and_bias, recurrent_bias
 from pfa_onnx.graph.layers.tail import constants_of, fold, gain_operands
+from pfa_onnx.graph.macs import RECURRENT
 from pfa_onnx.graph.nodes import attribute, operand
 from pfa_onnx.graph.quantization import Grid
 
@@ -55,7 +56,7 @@ def _write_bias(edit: Edit, layer: Layer, slot: Operand, bias: np.ndarray) -> No
 
 
 def _write_integers(edit: Edit, layer: Layer, scale_operand: Operand, stored: np.ndarray) -> None:
-    """Quantise on the file's own grid, widened only where the new weights do not fit."""
+    """Quantise an integer operator's weight again, with a new scale and zero point where it needs them."""
     node = layer.node
     levels, scale = edit.value(node, 1), edit.value(*scale_operand)
     zero = edit.value(node, 3) if operand(node, 3) else np.zeros((), levels.dtype)
