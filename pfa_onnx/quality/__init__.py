@@ -1,9 +1,21 @@
 """The one measure of how much a model lost, and the check that it is still a valid model."""
 
+from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.head import KINDS, Head, output_kinds
 from pfa_onnx.quality.heads import find_heads
 from pfa_onnx.quality.reference import Drop, Reference
 from pfa_onnx.quality.scaling import scaling_warning
 from pfa_onnx.quality.validity import Invalid, verify
 
-__all__ = ["KINDS", "Drop", "Head", "Invalid", "Reference", "find_heads", "output_kinds", "scaling_warning", "verify"]
+__all__ = [
+    "KINDS",
+    "Drop",
+    "Head",
+    "Invalid",
+    "Reference",
+    "find_heads",
+    "output_kinds",
+    "scaling_warning",
+    "scores",
+    "verify",
+]

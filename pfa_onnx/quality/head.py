@@ -18,18 +18,23 @@ class Head:
 
     # Classes:
     probabilities: bool = False  # it holds them in place of logits, because its Softmax cannot be walked past
-    lines: bool = False  # its steps spell one answer, by CTC decoding
     blank: int | None = None  # the class that means nothing: CTC's blank, or a detector's background
 
     # Detections:
-    grid: int = 0  # heads on one grid describe the same positions
+    grid: int = 0  # heads on one grid describe the same positions; negative for a map of scores without boxes
     role: str = "boxes"  # or how its channels become scores: "sigmoid", "softmax", or "yolo" (box, objectness, classes)
     anchors: int = 1
+
+    @property
+    def pool(self) -> str:
+        """Heads of one pool count together, as one of a detector's grids may hold nothing that is confident."""
+        return "" if self.kind == "detections" and self.grid >= 0 else self.tensor
 
 
 def output_kinds(outputs: Sequence[str], heads: Sequence[Head]) -> dict[str, str]:
     """The kind of each of a model's outputs."""
-    kinds = {output: head.kind for head in heads for output in (head.output, *head.also)}
+    ordered = sorted(heads, key=lambda head: -KINDS.index(head.kind))  # of an output's heads, the most telling names it
+    kinds = {output: head.kind for head in ordered for output in (head.output, *head.also)}
     return {output: kinds.get(output, "ignore") for output in outputs}
 
 

@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.graph import Graph, Layer
+from pfa_onnx.graph import Feed, Graph, Layer
 from pfa_onnx.quality.detectors import RARE_LOGIT, detector_heads, may_hold_scores
 from pfa_onnx.quality.head import KINDS, Head, as_rows
-from pfa_onnx.quality.walk import End, computed_by, find_end, is_float, last_layers
+from pfa_onnx.quality.walk import End, computed_by, find_end, is_float, joined_ends, last_layers
 from pfa_onnx.runtime import Runtime
-from pfa_onnx.samples.inputs import Feed
 
 NAMED = {
     "classes": re.compile("logit|class|prob", re.IGNORECASE),
@@ -40,19 +39,20 @@ def find_heads(
             "Export the model with an output of scores or values, and do not set it to ignore with --output."
         )
     writers = {layer.output: layer for layer in layers if layer.output is not None}
-    sources = {
-        output: last_layers(graph, output, writers) for output in ends if kinds.get(output) in (None, "detections")
-    }
-    wanted = [end.tensor for end in ends.values()]
+    inferred = [output for output in ends if kinds.get(output, "detections") == "detections"]
+    sources = {output: last_layers(graph, output, writers) for output in inferred}
+    parts = {output: joined_ends(graph, end) if output in inferred else [end] for output, end in ends.items()}
+    wanted = [end.tensor for found in parts.values() for end in found]
     wanted += [name for found in sources.values() for name, uses in found.items() if may_hold_scores(graph, name, uses)]
-    part = graph.part(graph.inputs, list(dict.fromkeys(wanted)))
-    values = runtime.open(part.proto, part.folder, optimize=False, alone=True)(feeds[0])
+    model = graph.part(graph.inputs, list(dict.fromkeys(wanted)))
+    values = runtime.open(model.proto, model.folder, optimize=False, alone=True)(feeds[0])
 
     heads = detector_heads(graph, writers, sources, values)
     detected = {head.output for head in heads}
-    for output, end in ends.items():
-        if output not in detected:
-            heads.append(_head(graph, writers, output, end, values[end.tensor], feeds[0], kinds.get(output)))
+    for output, found in parts.items():
+        for end in found if output not in detected else ():
+            head = _head(graph, writers, output, end, values[end.tensor], feeds[0], kinds.get(output))
+            heads.append(replace(head, role="sigmoid", grid=-1 - len(heads)) if head.kind == "detections" else head)
     return _merged(heads)
 
 
@@ -90,16 +90,16 @@ def _head(
         else:
             pooled = source is not None and not isinstance(source, Layer) and source.op_type in POOLS
             kind = _bare_kind(output, rows, vector or value.ndim == 3, isinstance(source, Layer), pooled)
+    elif kind == "detections" and end.squash != "sigmoid" and np.median(rows) > RARE_LOGIT:
+        kind = "values"  # its boxes
     head = Head(end.tensor, output, kind, axis)
-    if kind == "detections":
-        return replace(head, role="sigmoid", grid=-1 - graph.outputs.index(output))
     if kind != "classes":
         return head
     commonest = int(np.bincount(rows.argmax(1), minlength=1).argmax())
     reads_tokens = not any(is_float(graph, name) for name in graph.inputs)
     spells = not vector and value.ndim == 3 and not reads_tokens and rows.shape[1] >= SMALLEST_ALPHABET
     lines = spells and commonest in (0, rows.shape[1] - 1)
-    return replace(head, probabilities=probabilities, lines=lines, blank=commonest if lines else None)
+    return replace(head, probabilities=probabilities, blank=commonest if lines else None)
 
 
 def _channel_axis(graph: Graph, end: End, layer: Layer | None) -> int:

@@ -1,16 +1,20 @@
 """What a model has lost against the original, without labels, for each kind of head."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import stdtrit
 
+from pfa_onnx.quality.answers import answers_lost, lines_lost
 from pfa_onnx.quality.detectors import box_columns, scores
 from pfa_onnx.quality.head import Head
 from pfa_onnx.quality.rows import Rows
 
 NOTHING_VARIES = 1e-9  # a variance below this share of the mean square is rounding
+BLANK_STEP = 0.1  # of a character, so that lines of nothing but blanks still count
+LEAST_SURENESS = 0.5  # a detector that is sure of nothing in the samples must not lose its scores for free
 NEIGHBOURS = 10
 MOST_COMPARED = 2048  # samples among which neighbours are sought
 
@@ -27,6 +31,17 @@ class Loss:
     @property
     def points(self) -> float:
         return 100 * float(self.lost.sum() / (self.out_of.sum() or 1))
+
+    def interval(self, scenes: np.ndarray) -> tuple[float, float]:
+        """95%. Near-duplicates are not independent, so the spread is taken between the samples' scenes."""
+        scene = np.unique(scenes[self.sample], return_inverse=True)[1]
+        lost, out_of = np.bincount(scene, self.lost), np.bincount(scene, self.out_of)
+        count, points = len(lost), self.points
+        if count < 2:
+            return min(points, 0), max(points, 100)
+        spread = np.linalg.norm(100 * lost - points * out_of) / (out_of.sum() or 1) * math.sqrt(count / (count - 1))
+        reach = float(stdtrit(count - 1, 0.975) * spread)
+        return points - reach if (self.lost < 0).any() else max(0, points - reach), points + reach
 
 
 def pooled(losses: Sequence[Loss]) -> Loss:
@@ -51,38 +66,40 @@ def variance_lost(rows: Rows, values: np.ndarray, measure: str, columns: slice |
     return Loss(measure, rows.sample, rows.weight * squares, rows.weight * variances(rows)[columns].sum())
 
 
-def answers_lost(rows: Rows, values: np.ndarray) -> Loss:
-    """The chance that the original is right, less the chance that the other is, by the original's probabilities."""
-    each = np.arange(len(values))
-    probabilities = softmax(rows.values, axis=1)
-    lost = probabilities.max(1) - probabilities[each, values.argmax(1)]
-    return Loss("accuracy lost, estimated without labels", rows.sample, rows.weight * lost, rows.weight)
-
-
-def lines_lost(rows: Rows, values: np.ndarray) -> Loss:
-    steps = answers_lost(rows, values)
-    samples, line = np.unique(rows.sample, return_inverse=True)
-    kept = np.exp(np.bincount(line, np.log1p(-np.minimum(steps.lost, 1 - 1e-9))))
-    return Loss("exact lines lost, estimated without labels", samples, 1 - kept, np.ones(len(samples)))
-
-
-def scores_lost(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Loss:
-    before, after = scores(heads, rows.by_head(rows.values)), scores(heads, rows.by_head(values))
-    lost, out_of = ((after - before) ** 2).sum(1), (before**2).sum(1)
-    return Loss("percent of detection scores lost", rows.sample, rows.stands_for * lost, rows.stands_for * out_of)
-
-
 def losses(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> list[Loss]:
-    """Of one head, or of the heads of one grid."""
+    """Of one head, or of the heads of one grid. The worst is its drop."""
     head = heads[0]
-    if head.kind == "classes":
-        return [lines_lost(rows, values) if head.lines else answers_lost(rows, values)]
     if head.kind == "detections":
-        boxes = variance_lost(
-            rows, values, "percent of confident boxes' variance lost", box_columns(heads, rows.widths)
-        )
-        return [scores_lost(heads, rows, values), boxes]
-    return [variance_lost(rows, values, f"percent of the variance of {head.output} lost")]
+        return _detection_losses(heads, rows, values)
+    if head.kind != "classes":
+        return [variance_lost(rows, values, f"percent of the variance of {head.output} lost")]
+    lost = rows.weight * answers_lost(rows, values)
+    if head.blank is None:
+        return [Loss("accuracy lost, estimated without labels", rows.sample, lost, rows.weight)]
+    samples, lines = lines_lost(rows, values, head.blank)
+    # A long line is seldom wholly right even in the original, so its characters count too.
+    characters = np.where(rows.answers(rows.values) == head.blank, BLANK_STEP, 1)
+    return [
+        Loss("exact lines lost, estimated without labels", samples, lines, np.ones(len(samples))),
+        Loss("characters lost, estimated without labels", rows.sample, lost, characters),
+    ]
+
+
+def _detection_losses(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> list[Loss]:
+    """Each is a share of the detections, and counts as far as the original was sure of them."""
+    before, after = scores(heads, rows.by_head(rows.values)), scores(heads, rows.by_head(values))
+    sureness = np.maximum(before.max(1), LEAST_SURENESS)
+    lost, out_of = np.square(after - before).sum(1), (np.square(before) + np.square(after)).sum(1)
+    boxes = variance_lost(rows, values, "detections lost, estimated from their boxes", box_columns(heads, rows.widths))
+    return [
+        Loss(
+            "detections lost, estimated from their scores",
+            rows.sample,
+            rows.stands_for * lost * sureness,
+            rows.stands_for * out_of,
+        ),
+        replace(boxes, lost=boxes.lost * sureness),
+    ]
 
 
 def embedding_details(rows: Rows, values: np.ndarray) -> dict[str, float]:

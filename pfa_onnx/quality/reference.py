@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.special import softmax, stdtrit
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Model, expose
-from pfa_onnx.quality.detectors import scores
+from pfa_onnx.quality.describing import answers_in_words, ranges_in_words
 from pfa_onnx.quality.head import Head, targets
 from pfa_onnx.quality.losses import Loss, embedding_details, losses, pooled, variances
 from pfa_onnx.quality.rows import Excerpt, Rows, joined
-from pfa_onnx.quality.truth import check_above_chance, row_labels, run_metric
+from pfa_onnx.quality.truth import accuracy_lost, check_above_chance, row_labels, run_metric
 from pfa_onnx.runtime import Runtime
 from pfa_onnx.samples import Batch
 
@@ -22,6 +21,7 @@ T = TypeVar("T")
 
 MOST_VALUES = 2**24  # kept of all heads and samples together
 MOST_VALUES_A_SAMPLE = 2**17
+DESCRIBED_BATCHES = 4
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ class Reference:
         self._excerpts = list(self._run(model, excerpts))  # by batch, then target
         by_target = list(zip(*self._excerpts))
         self._rows = [joined([excerpt.rows for excerpt in target]) for target in by_target]
-        if not any(len(rows.values) for rows in self._rows):
+        if not len(self._rows[0].values):
             raise BadInput(
-                "The original model gives only NaN, infinite or empty outputs on these samples. "
-                "Check that they are scaled as the model expects."
+                f"The original model's output {heads[0].output} is NaN, infinite or empty on every sample. "
+                f"Check that the samples are what the model expects, or add --output {heads[0].output}=ignore."
             )
         self._scales, self._pools = _scales(self._targets, self._rows)
 
@@ -91,15 +91,15 @@ class Reference:
         values = [np.concatenate(target) for target in zip(*found)]
         shares, samples = self._shares(self._rows, values), len(self._scenes)
         if not np.isfinite(shares).all():
-            return Drop(*[math.inf] * 5, "the outputs are not finite", samples)  # type: ignore[call-arg, arg-type]
+            return Drop(math.inf, math.inf, math.inf, math.inf, math.inf, "the outputs are not finite", samples)
 
         loss, details = self._worst_loss(values), self._details(values)
         after = None
         if self._labelled is not None:
             number, labels = self._labelled
             details["points_estimated_without_labels"] = loss.points
-            loss = _accuracy_lost(self._rows[number], values[number], labels)
-        points, (low, high), measure = loss.points, _interval(loss, self._scenes), loss.measure
+            loss = accuracy_lost(self._rows[number], values[number], labels)
+        points, (low, high), measure = loss.points, loss.interval(self._scenes), loss.measure
         if self.score is not None and self.metric is not None:
             after = run_metric(self.metric, model)
             points = low = high = self.score - after if math.isfinite(after) else math.inf
@@ -111,21 +111,14 @@ class Reference:
 
     def describe(self) -> str:
         """The inputs' range and what the original answers on them, from which a wrong scaling can be seen."""
-        feeds = [batch.feed() for batch in self.batches[:4]]
-        ranges = [
-            f"{name} from {min(feed[name].min() for feed in feeds):.3g} to {max(feed[name].max() for feed in feeds):.3g}"
-            for name, array in feeds[0].items()
-            if array.dtype.kind == "f" or array.dtype == np.uint8
-            if all(feed[name].size for feed in feeds)
-        ]
-        return "; ".join([*ranges, _answers(self._targets, self._rows)])
+        feeds = [batch.feed() for batch in self.batches[:DESCRIBED_BATCHES]]
+        return "; ".join([*ranges_in_words(feeds), answers_in_words(self._targets, self._rows, len(self._scenes))])
 
     def _run(self, model: Model, keep: Callable[[int, Mapping[str, Any]], T]) -> Iterator[T]:
         exposed = expose(model, [head.tensor for head in self.heads])
         session = self.runtime.open(exposed.proto, exposed.folder)
-        return self.runtime.map(
-            lambda index: keep(index, session(self.batches[index].feed())), range(len(self.batches))
-        )
+        numbers = range(len(self.batches))
+        return self.runtime.map(lambda index: keep(index, session(self.batches[index].feed())), numbers)
 
     def _shares(self, originals: Sequence[Rows], values: Sequence[np.ndarray]) -> np.ndarray:
         """The share of each pool's variance that is lost in these rows."""
@@ -137,11 +130,10 @@ class Reference:
         return np.where(np.isfinite(shares), shares, np.inf)
 
     def _worst_loss(self, values: Sequence[np.ndarray]) -> Loss:
-        """A detector's grids count together, as one of them may hold nothing that is confident."""
         alike: dict[tuple[str, str], list[Loss]] = {}
         for target, rows, new in zip(self._targets, self._rows, values):
-            for loss in losses(target, rows, new):
-                alike.setdefault((_pool(target), loss.measure), []).append(loss)
+            for loss in losses(target, rows, new) if len(new) else ():
+                alike.setdefault((target[0].pool, loss.measure), []).append(loss)
         return max(map(pooled, alike.values()), key=lambda loss: loss.points)
 
     def _details(self, values: Sequence[np.ndarray]) -> dict[str, float]:
@@ -150,15 +142,11 @@ class Reference:
         if head.kind == "classes":
             answers = rows.answers(rows.values)
             details["percent_of_answers_changed"] = 100 * float(np.mean(answers != rows.answers(new)))
-            details["percent_of_classes_never_seen"] = 100 * (1 - len(np.unique(answers)) / max(2, rows.widths[0]))
+            details["percent_of_classes_never_seen"] = 100 * (1 - len(np.unique(answers)) / rows.class_count)
         for (head, *_), rows, new in zip(self._targets, self._rows, values):
-            if head.kind == "embedding":
+            if head.kind == "embedding" and len(new):
                 return details | embedding_details(rows, new)
         return details
-
-
-def _pool(target: Sequence[Head]) -> str:
-    return "" if target[0].kind == "detections" and len(target) > 1 or target[0].role == "yolo" else target[0].tensor
 
 
 def _scales(heads: Sequence[Sequence[Head]], originals: Sequence[Rows]) -> tuple[np.ndarray, np.ndarray]:
@@ -166,43 +154,10 @@ def _scales(heads: Sequence[Sequence[Head]], originals: Sequence[Rows]) -> tuple
     numbers: dict[tuple[str, str], int] = {}
     pools = np.concatenate(
         [
-            np.full(block.shape[1], numbers.setdefault((_pool(target), head.role), len(numbers)))
+            np.full(block.shape[1], numbers.setdefault((head.pool, head.role), len(numbers)))
             for target, rows in zip(heads, originals)
             for head, block in zip(target, rows.by_head(rows.values))
         ]
     )
     totals = np.bincount(pools, np.concatenate([rows.weight.sum() * variances(rows) for rows in originals]))
     return 1 / np.where(totals > 0, totals, 1)[pools], pools
-
-
-def _accuracy_lost(rows: Rows, values: np.ndarray, labels: np.ndarray) -> Loss:
-    lost = (rows.answers(rows.values) == labels).astype(float) - (rows.answers(values) == labels)
-    return Loss("accuracy lost on your labels", rows.sample, rows.weight * lost, rows.weight * (labels >= 0))
-
-
-def _interval(loss: Loss, scenes: np.ndarray) -> tuple[float, float]:
-    """Near-duplicates are not independent, so the spread is taken between scenes."""
-    scene = np.unique(scenes[loss.sample], return_inverse=True)[1]
-    lost, out_of = np.bincount(scene, loss.lost), np.bincount(scene, loss.out_of)
-    count, points = len(lost), loss.points
-    if count < 2:
-        return min(points, 0), max(points, 100)
-    spread = np.linalg.norm(100 * lost - points * out_of) / (out_of.sum() or 1) * math.sqrt(count / (count - 1))
-    reach = float(stdtrit(count - 1, 0.975) * spread)
-    return points - reach if (loss.lost < 0).any() else max(0, points - reach), points + reach
-
-
-def _answers(heads: Sequence[Sequence[Head]], originals: Sequence[Rows]) -> str:
-    head, rows = heads[0][0], originals[0]
-    if head.kind == "classes":
-        counts = np.bincount(rows.answers(rows.values))
-        return (
-            f"the original answers {np.count_nonzero(counts)} of {max(2, rows.widths[0])} classes, most often class "
-            f"{counts.argmax()} ({counts.max() / counts.sum():.0%}), "
-            f"with a mean confidence of {softmax(rows.values, axis=1).max(1).mean():.0%}"
-        )
-    if head.kind == "detections":
-        grids = [(target, rows) for target, rows in zip(heads, originals) if target[0].kind == "detections"]
-        found = [rows.sample[scores(target, rows.by_head(rows.values)).max(1) > 0.25] for target, rows in grids]
-        return f"the original detects something in {len(np.unique(np.concatenate(found))) / (rows.sample.max() + 1):.0%} of them"
-    return f"the original's {head.output} runs from {rows.values.min():.3g} to {rows.values.max():.3g}"

@@ -27,6 +27,10 @@ class Rows:
     widths: tuple[int, ...]  # channels of each head
     classes: np.ndarray | None = None  # [rows, channels]: the class in each entry, if only the likeliest are kept
 
+    @property
+    def class_count(self) -> int:
+        return max(2, self.widths[0])  # one logit tells two classes apart
+
     def answers(self, values: np.ndarray) -> np.ndarray:
         best = values.argmax(1)
         return best if self.classes is None else self.classes[np.arange(len(best)), best]
@@ -61,7 +65,9 @@ class Excerpt:
 
         widths = tuple(shape[-1] for shape in self.shapes)
         wide = heads[0].kind == "classes" and widths[0] > MOST_CLASSES
-        most = len(real) if heads[0].lines else batch.count * max(1, room // (LIKELIEST if wide else sum(widths)))
+        most = batch.count * max(1, room // (LIKELIEST if wide else sum(widths)))
+        if heads[0].kind == "classes" and heads[0].blank is not None:  # a line needs all its steps
+            most = len(real)
         self.index, stands_for = _draw(importance, most, np.random.default_rng(first_sample))
         rows = self._gather(values)
         usable = np.isfinite(rows.max(1) if heads[0].kind == "classes" else rows.sum(1))

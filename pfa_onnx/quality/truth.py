@@ -8,6 +8,7 @@ import numpy as np
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Model, save
+from pfa_onnx.quality.losses import Loss
 from pfa_onnx.quality.rows import Excerpt, Rows
 from pfa_onnx.samples import Batch
 
@@ -26,7 +27,7 @@ def row_labels(targets: Sequence[Sequence[Excerpt]], batches: Sequence[Batch]) -
 
 
 def _labels(excerpt: Excerpt, batch: Batch) -> np.ndarray:
-    output, classes = excerpt.heads[0].output, max(2, excerpt.rows.widths[0])
+    output, classes = excerpt.heads[0].output, excerpt.rows.class_count
     labels = np.asarray(batch.labels).reshape(batch.count, -1)
     if excerpt.places == 1 and labels.shape[1] == classes:
         labels = labels.argmax(1)[:, None]
@@ -49,7 +50,7 @@ def check_above_chance(rows: Rows, labels: np.ndarray) -> float:
     """The original's accuracy in percent, which must show that the labels belong to these samples."""
     weight = rows.weight * (labels >= 0)
     accuracy = float(weight @ (rows.answers(rows.values) == labels) / (weight.sum() or 1))
-    chance = 1 / max(2, rows.widths[0])
+    chance = 1 / rows.class_count
     luck = 3 * np.sqrt(chance * (1 - chance) / len(labels)) + 0.02
     if accuracy < chance + min(luck, (1 - chance) / 3):
         raise BadInput(
@@ -57,6 +58,11 @@ def check_above_chance(rows: Rows, labels: np.ndarray) -> float:
             "Check the labels' order and class numbers, and that the samples are scaled as the model expects."
         )
     return 100 * accuracy
+
+
+def accuracy_lost(rows: Rows, values: np.ndarray, labels: np.ndarray) -> Loss:
+    lost = (rows.answers(rows.values) == labels).astype(float) - (rows.answers(values) == labels)
+    return Loss("accuracy lost on your labels", rows.sample, rows.weight * lost, rows.weight * (labels >= 0))
 
 
 def run_metric(metric: Callable[[str], float], model: Model) -> float:

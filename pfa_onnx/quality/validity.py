@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from pfa_onnx.graph import Model, save
+from pfa_onnx.graph import Feed, Model, save
 from pfa_onnx.runtime import RunError, Runtime
-from pfa_onnx.samples.inputs import Feed
 
 KEPT_FIELDS = (
     "ir_version",

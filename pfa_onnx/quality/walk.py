@@ -13,6 +13,7 @@ RESHAPES = RELAYS | {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 MOVES = RESHAPES | {"Concat", "Split", "Slice", "Gather"}
 SQUASHES = {"Softmax": "softmax", "LogSoftmax": "softmax", "ArgMax": "softmax", "TopK": "softmax", "Sigmoid": "sigmoid"}
 SUMS = {"Conv", "MatMul", "ReduceSum"}
+MOST_JOINED = 8  # more are the steps of an unrolled loop
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,15 @@ def find_end(graph: Graph, output: str) -> End | None:
             break
         name = operands[0]
     return end
+
+
+def joined_ends(graph: Graph, end: End) -> list[End]:
+    """The ends of what a last Concat joins. Measured as one, large values would hide the loss of small ones."""
+    node = computed_by(graph, end.tensor, {})
+    if end.squash or not isinstance(node, NodeProto) or node.op_type != "Concat" or len(node.input) > MOST_JOINED:
+        return [end]
+    parts = [part for name in dict.fromkeys(node.input) if (part := find_end(graph, name))]
+    return [inner for part in parts for inner in joined_ends(graph, part)] or [end]
 
 
 def _squashed_axis(graph: Graph, node: NodeProto) -> int | None:
