@@ -1,21 +1,21 @@
 """Read the user's samples, or make some up, and serve them as the model's feeds."""
 
 from pfa_onnx.samples.images import PRESETS
-from pfa_onnx.samples.inputs import Input, looks_like_image
+from pfa_onnx.samples.inputs import Feed, Input, looks_like_image
 from pfa_onnx.samples.reading import read_samples
 from pfa_onnx.samples.saving import save_samples
 from pfa_onnx.samples.scalings import rescalings
-from pfa_onnx.samples.sets import Batch, Samples, example_feed, interleave
+from pfa_onnx.samples.sets import Batch, Samples, example_feed
 from pfa_onnx.samples.splits import shuffled, split
 from pfa_onnx.samples.synthetic import synthesize
 
 __all__ = [
     "PRESETS",
     "Batch",
+    "Feed",
     "Input",
     "Samples",
     "example_feed",
-    "interleave",
     "looks_like_image",
     "read_samples",
     "rescalings",

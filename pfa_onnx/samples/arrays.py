@@ -54,7 +54,7 @@ class Stored:
             return file, self.member.header_offset + 30 + int(lengths.sum()) + self.start
         file = File()
         with refusing_damage(self.path), self.archive.open(self.member) as stream:
-            while piece := stream.read(PIECE_BYTES):
+            while file.written < self.start + self.nbytes and (piece := stream.read(PIECE_BYTES)):
                 file.append(piece)
         return file, self.start
 
@@ -137,9 +137,9 @@ def from_arrays(arrays: Mapping[str, np.ndarray | Stored], inputs: Sequence[Inpu
     columns = {slot.input.name: _column(chosen[slot.input.name], slot) for slot in slots}
     count = len(columns[main.name])
     for name, column in columns.items():
-        if len(column) == 1:
+        if len(column) == 1 and count:
             columns[name] = Column([replace(column.blocks[0], count=count, repeated=True)])
-        elif len(column) != count:
+        elif count and len(column) != count:
             raise BadInput(
                 f"There are {count} samples for '{main.name}' but {len(column)} for '{name}'. "
                 "Give every input the same number."

@@ -4,36 +4,65 @@ import numpy as np
 
 from pfa_onnx.samples.inputs import Slot
 
-GRID = 6
-SIZE = 3 * GRID * GRID
+CYCLES = 10  # across an image, at the highest frequency used
+GRID = 4
+THUMBNAIL_WEIGHT = 0.5
+SIZE = (2 * CYCLES + 1) * (CYCLES + 1) + GRID * GRID
 
 
 def fingerprint(rows: np.ndarray, slot: Slot) -> np.ndarray:
     """float32 [len(rows), at most SIZE]"""
     if slot.channel_axis is not None:
-        return _unit(_thumbnail(rows, slot.channel_axis))
+        return _image_print(np.moveaxis(rows, 1 + slot.channel_axis, 1).astype(np.float32, copy=False))
     flat = rows.reshape(len(rows), -1)
     if rows.dtype.kind in "iu":
         return _unit(_word_pairs(flat))
     return _pooled(flat, SIZE)
 
 
-def is_unit_length(slot: Slot) -> bool:
-    return slot.channel_axis is not None or slot.input.dtype.kind in "iu"
+def is_measurements(slot: Slot) -> bool:
+    """Neither an image nor tokens: its fingerprint is in the input's own units, and needs standardising."""
+    return slot.channel_axis is None and slot.input.dtype.kind not in "iu"
 
 
-def _thumbnail(images: np.ndarray, channel_axis: int) -> np.ndarray:
-    """Coarse enough to forgive noise and small shifts; centred, to forgive a change of exposure."""
-    images = np.moveaxis(images, 1 + channel_axis, 1).astype(np.float32, copy=False)
-    grid = GRID if images.shape[1] == 3 else 10
-    small = _averages(images.shape[2], grid) @ images @ _averages(images.shape[3], grid).T
-    return (small - small.mean((2, 3), keepdims=True)).reshape(len(images), -1)
+def _image_print(images: np.ndarray) -> np.ndarray:
+    """The strength of each low frequency, which a shift does not change, and a glance at where things are."""
+    height, width = images.shape[2:]
+    grey = _without_padding(images.sum(axis=1))
+    thumbnail = _averages(height) @ grey @ _averages(width).T
+    thumbnail -= thumbnail.mean((1, 2), keepdims=True)
+    down, across = _waves(height), _waves(width)
+    grey -= (grey @ across[0].real @ down[0].real)[:, None, None]
+    rows = (grey @ np.ascontiguousarray(across.T).view(np.float32)).view(np.complex64)  # half a complex product's work
+    strengths = abs(np.concatenate([down, down[1:].conj()]) @ rows)
+    # Photographs fade with frequency. Undoing that lets detail, which tells look-alikes apart, count too.
+    cycles = np.hypot(np.r_[: len(down), 1 : len(down)][:, None], np.arange(len(across)))
+    strengths = (strengths * cycles**1.25).reshape(len(images), -1)
+    strengths -= strengths.mean(axis=1, keepdims=True)
+    return np.hstack([_unit(strengths), THUMBNAIL_WEIGHT * _unit(thumbnail.reshape(len(images), -1))])
 
 
-def _averages(length: int, cells: int) -> np.ndarray:
-    """[cells, length]: overlapping triangular windows."""
-    places = (np.arange(length) + 0.5) * cells / length
-    weights = np.maximum(1e-6, 1 - abs(places - np.arange(cells)[:, None] - 0.5))
+def _without_padding(grey: np.ndarray) -> np.ndarray:
+    """In place: flat rows and columns take the mean of the rest. Their edge would make all padded images alike."""
+    rows, columns = (grey != grey[:, :, :1]).any(axis=2), (grey != grey[:, :1]).any(axis=1)
+    for index in np.flatnonzero(rows.any(axis=1) & columns.any(axis=1) & ~(rows.all(axis=1) & columns.all(axis=1))):
+        content = rows[index, :, None] & columns[index]
+        grey[index][~content] = grey[index][content].mean()
+    return grey
+
+
+def _waves(length: int) -> np.ndarray:
+    """[frequencies, length]: the Fourier basis, faded at both ends, where a shift brings in new things."""
+    places = (np.arange(length) + 0.5) / length
+    window = np.sin(2 * np.pi * np.minimum(0.25, np.minimum(places, 1 - places))) ** 2
+    cycles = np.arange(min(CYCLES, length // 2) + 1)[:, None]
+    return (window / window.sum() * np.exp(2j * np.pi * cycles * places)).astype(np.complex64)
+
+
+def _averages(length: int) -> np.ndarray:
+    """[GRID, length]: overlapping triangular windows."""
+    places = (np.arange(length) + 0.5) * GRID / length
+    weights = np.maximum(1e-6, 1 - abs(places - np.arange(GRID)[:, None] - 0.5))
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 

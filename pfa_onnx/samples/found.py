@@ -20,4 +20,4 @@ class Found:
     files: list[Path] = field(default_factory=list)  # each sample's file, relative to the folder
 
     def __len__(self) -> int:
-        return max(map(len, self.columns.values()))
+        return min(map(len, self.columns.values()))

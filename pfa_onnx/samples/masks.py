@@ -52,11 +52,11 @@ def find_padding(slots: Sequence[Slot], columns: Mapping[str, Column]) -> Paddin
         rows, named = binary[name], MASK_NAME.search(name)
         if not named and not (tokens and len(ids[tokens][0]) == len(rows[0])):
             continue
-        # The longest sample starts with a real token, on whichever side the rest are padded. Segment ids start with 0.
-        if any(row[0] for row in rows) and all(row.any() for row in rows):
-            return Padding(name, 0, tokens)
-        if named and not any(row[0] for row in rows):  # PyTorch's key padding mask marks the padding
+        starts_with_one = any(row[0] for row in rows)  # segment ids never do
+        if "pad" in name.lower() and not starts_with_one:  # PyTorch's key padding mask marks the padding
             return Padding(name, 1, tokens)
+        if (named or starts_with_one) and all(row.any() for row in rows):
+            return Padding(name, 0, tokens)
     pad = _trailing_id(ids[tokens]) if tokens else None
     return Padding(tokens, pad, tokens) if tokens and pad is not None else None
 

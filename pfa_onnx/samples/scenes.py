@@ -5,23 +5,32 @@ But look-alikes shade into the rest of the set, and repeats stand apart from it.
 minimum spanning tree whose own edges are much shorter than the edge that joins it to anything else.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
-GAP = 1.8  # how many times longer the joining edge must be
-LOOSEST = 0.5  # the longest edge inside a scene; unrelated fingerprints are about 1.4 apart
+
+@dataclass(frozen=True)
+class Closeness:
+    longest: float  # edge inside a scene; unrelated fingerprints are about 1.4 apart
+    gap: float  # how many times longer the joining edge must be
+
+
+LOOSE = Closeness(0.7, 1.5)
+TIGHT = Closeness(0.3, 3)  # for plain measurements, where whole classes stand apart too
 SAME = 1e-3
 CELL = 1024  # the most samples compared with one another at once
 PARTITIONS = 3
 
 
-def find_scenes(points: np.ndarray) -> np.ndarray:
+def find_scenes(points: np.ndarray, closeness: Closeness) -> np.ndarray:
     """A scene number for each fingerprint."""
     random = np.random.default_rng(0)
     rounds = PARTITIONS if len(points) > CELL else 1
     edges = np.concatenate([_spanning_trees(points, _cells(points, random)) for _ in range(rounds)])
     lengths = np.concatenate([_distances(points, part) for part in np.array_split(edges, len(edges) // 4096 + 1)])
     order = np.argsort(lengths, kind="stable")
-    return _cut(len(points), edges[order].tolist(), lengths[order].tolist())
+    return _cut(len(points), edges[order].tolist(), lengths[order].tolist(), closeness)
 
 
 def _distances(points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
@@ -56,7 +65,7 @@ def _spanning_trees(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
     return np.concatenate(edges)
 
 
-def _cut(count: int, edges: list[list[int]], lengths: list[float]) -> np.ndarray:
+def _cut(count: int, edges: list[list[int]], lengths: list[float], closeness: Closeness) -> np.ndarray:
     """Join clusters by rising edge length, and keep the largest ones that stood apart."""
     leader = list(range(count))
     members = [[index] for index in range(count)]
@@ -67,7 +76,8 @@ def _cut(count: int, edges: list[list[int]], lengths: list[float]) -> np.ndarray
         if a == b:
             continue
         for side in (a, b):
-            if len(members[side]) > 1 and longest[side] <= LOOSEST and length > GAP * max(longest[side], SAME):
+            apart = length > closeness.gap * max(longest[side], SAME)
+            if apart and len(members[side]) > 1 and longest[side] <= closeness.longest:
                 scenes[members[side]] = side
         if len(members[a]) < len(members[b]):
             a, b = b, a
@@ -75,7 +85,8 @@ def _cut(count: int, edges: list[list[int]], lengths: list[float]) -> np.ndarray
             leader[index] = a
         members[a] += members[b]
         members[b], longest[a] = [], length
-    for side in range(count):  # the whole set may be one still scene
-        if members[side] and longest[side] <= LOOSEST / 4:
+    # What is left joins nothing, so it has no gap to show, and must be closer to be one scene.
+    for side in range(count):
+        if members[side] and longest[side] <= 0.4 * closeness.longest:
             scenes[members[side]] = side
     return scenes

@@ -34,13 +34,15 @@ def from_sentences(path: Path, inputs: Sequence[Input], shapes: Shapes, model_pa
         )
     sentences, labels = _read_sentences(path)
     check_count(len(sentences))
+    if not sentences:
+        return from_stream([], inputs, labelled=False)
     settings = _tokenizer_settings(model_path)
     ids = next(slot for slot in slots if roles[slot.input.name] == "ids")
     fixed = ids.sample_shape[-1] if ids.sample_shape else None
     limit = fixed or (settings.get("truncation") or {}).get("max_length", MOST_TOKENS)
-    lengths = np.array([len(tokens) for tokens in _encode(sentences, settings, limit)])
+    lengths = np.array([len(tokens) for tokens in _encode(sentences, settings, limit + 1)])
     # All are padded to one length, so one stray paragraph must not set it.
-    length = fixed or int(min(lengths.max(initial=1), 2 * np.percentile(lengths, 98) if len(lengths) else 1))
+    length = fixed or int(min(limit, lengths.max(), 2 * np.percentile(lengths, 98)))
     padded = fixed is not None or "mask" in roles.values()  # with no mask, padding would change the answers
     pad = (settings.get("padding") or {}).get("pad_id", _pad_id(settings))
     feeds = (

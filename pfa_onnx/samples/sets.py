@@ -1,6 +1,5 @@
 """A set of samples, and the batches that it is served in."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -107,23 +106,6 @@ class Samples:
                 filled = np.resize(rows, fixed) if fixed and len(rows) < fixed else rows
                 batches.append(Batch(self.table, filled, positions[span]))
         return batches
-
-
-def interleave(sets: Sequence[Samples]) -> Samples:
-    """One sample of each set in turn. Their scenes keep their numbers: the sets show the same things."""
-    tables = [samples.table for samples in sets]
-    starts = np.cumsum([0, *(len(table.kinds) for table in tables)])
-    labels = [table.labels for table in tables if table.labels is not None]
-    joined = Table(
-        tables[0].slots,
-        {name: Column([b for table in tables for b in table.columns[name].blocks]) for name in tables[0].columns},
-        np.concatenate([table.kinds for table in tables]),
-        np.concatenate([table.scenes for table in tables]),
-        np.concatenate(labels) if len(labels) == len(tables) else None,
-    )
-    rows = np.concatenate([samples.rows + start for samples, start in zip(sets, starts)])
-    turns = np.concatenate([np.arange(len(samples)) for samples in sets])
-    return replace(sets[0], table=joined, rows=rows[np.argsort(turns, kind="stable")])
 
 
 def example_feed(samples: Samples, shapes: Shapes) -> Feed:

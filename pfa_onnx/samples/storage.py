@@ -1,6 +1,7 @@
 """Rows of samples on disk. Plain reads, because the resident pages of a memory map would count as memory."""
 
 import math
+import shutil
 import tempfile
 import threading
 import weakref
@@ -45,22 +46,33 @@ class File:
     def append(self, data: bytes) -> int:
         """Add `data` at the end, and return where it starts."""
         start, rest = self.written, memoryview(data)
-        check_spool_size(start + len(data))
+        _check_unpacked(start + len(data))
         with self.lock:
             self.raw.seek(start)
             try:
                 while rest:
                     rest = rest[self.raw.write(rest) :]
             except OSError as error:
-                raise BadInput(
-                    f"Cannot keep the samples in {tempfile.gettempdir()}: {error.strerror}. "
-                    "Free some space, set TMPDIR to a larger disk, or use fewer samples."
-                ) from error
+                raise _no_room(str(error.strerror)) from error
         self.written += len(data)
         return start
 
 
 def check_spool_size(size: int) -> None:
+    """Refuse now what would fail after minutes of unpacking."""
+    _check_unpacked(size)
+    if size and size > shutil.disk_usage(tempfile.gettempdir()).free:
+        raise _no_room(f"they need {size >> 20:,} MiB")
+
+
+def _no_room(cause: str) -> BadInput:
+    return BadInput(
+        f"Cannot keep the samples in {tempfile.gettempdir()}: {cause}. "
+        "Free some space, set TMPDIR to a larger disk, or use fewer samples."
+    )
+
+
+def _check_unpacked(size: int) -> None:
     if size > limits.SPOOL_BYTES:
         raise BadInput(f"The samples unpack to over {limits.SPOOL_BYTES >> 30} GiB, the limit. A thousand are enough.")
 

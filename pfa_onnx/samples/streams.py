@@ -67,7 +67,7 @@ def _copied(feed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def _named(item: Any, inputs: Sequence[Input]) -> dict[str, np.ndarray]:
     """An item's arrays by input name, and its labels if it has any."""
-    if isinstance(item, tuple | list) and item and (isinstance(item[0], Mapping) or hasattr(item[0], "shape")):
+    if _is_record(item, len(inputs)):
         used = 1 if isinstance(item[0], Mapping) else len(inputs)
         values = dict(item[0]) if isinstance(item[0], Mapping) else {f"arr_{i}": v for i, v in enumerate(item[:used])}
         values |= {LABELS_KEY: item[used]} if len(item) > used else {}
@@ -77,3 +77,13 @@ def _named(item: Any, inputs: Sequence[Input]) -> dict[str, np.ndarray]:
     label = values.get(LABELS_KEY, values.get("label"))
     is_array = hasattr(label, "shape") or isinstance(label, int)  # a detector's targets are lists of dicts
     return ({LABELS_KEY: as_array(label)} if is_array else {}) | feed
+
+
+def _is_record(item: Any, inputs: int) -> bool:
+    """Whether `item` lists the inputs and then labels, and is not just an array written as a list."""
+    if not isinstance(item, tuple | list) or not item:
+        return False
+    if isinstance(item[0], Mapping):
+        return True
+    alike = len(item) > inputs + 1 and len({getattr(part, "shape", None) for part in item}) == 1
+    return hasattr(item[0], "shape") and not alike

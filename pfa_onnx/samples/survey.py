@@ -6,11 +6,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.samples.fingerprints import SIZE, fingerprint, is_unit_length
+from pfa_onnx.samples.fingerprints import SIZE, fingerprint, is_measurements
 from pfa_onnx.samples.found import Found
 from pfa_onnx.samples.inputs import Slot, main_input
 from pfa_onnx.samples.masks import MASK_NAME, POSITION_NAME, SEGMENT_NAME
-from pfa_onnx.samples.scenes import find_scenes
+from pfa_onnx.samples.scenes import LOOSE, TIGHT, find_scenes
 from pfa_onnx.samples.sets import Table
 
 MOST_COMPARED = 2  # inputs
@@ -18,20 +18,20 @@ FEWEST_FEATURES = 16  # with fewer, distinct samples lie close together by chanc
 
 
 def survey(found: Found, labels: np.ndarray | None) -> Table:
+    compared = _compared(found)
     with threadpool_limits(1):  # the products are tiny, and threads would spend their time waiting for one another
-        kinds, points = _scan(found)
+        kinds, points = _scan(found, compared)
         if np.count_nonzero(points.any(axis=0)) < FEWEST_FEATURES:
             scenes = np.unique(points, axis=0, return_inverse=True)[1].ravel()
         else:
-            scenes = find_scenes(points)
+            scenes = find_scenes(points, TIGHT if is_measurements(compared[0]) else LOOSE)
     return Table(found.slots, found.columns, kinds, scenes, labels)
 
 
-def _scan(found: Found) -> tuple[np.ndarray, np.ndarray]:
+def _scan(found: Found, compared: list[Slot]) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's kind and fingerprint."""
     count = len(found)
     batched = any(slot.batch_axis is not None for slot in found.slots)
-    compared = _compared(found)
     kinds = np.zeros(count, np.int64)
     points = np.zeros((count, len(compared), SIZE), np.float32)
     for slot in found.slots:
@@ -39,6 +39,8 @@ def _scan(found: Found) -> tuple[np.ndarray, np.ndarray]:
         for rows in found.columns[slot.input.name].pieces():
             span = slice(start, start + len(rows))
             _check_finite(rows, start, slot, found)
+            if slot is compared[0] and not rows.size:
+                raise BadInput(f"Sample {start} (counting from 0) is empty for {slot.input}. Remove it.")
             kinds[span] = kinds[span] * 1_000_003 + hash(rows.shape[1:])
             if batched and slot.batch_axis is None:
                 kinds[span] += [zlib.crc32(row.tobytes()) for row in rows]
@@ -47,7 +49,7 @@ def _scan(found: Found) -> tuple[np.ndarray, np.ndarray]:
                 points[span, compared.index(slot), : prints.shape[1]] = prints
             start += len(rows)
     for index, slot in enumerate(compared):
-        if not is_unit_length(slot):
+        if is_measurements(slot):
             _standardise(points[:, index])
     return kinds, points.reshape(count, -1)
 

@@ -1,11 +1,14 @@
 """Made-up samples, for when the user has none."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 
 import numpy as np
+from numpy.random import Generator
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.samples.inputs import (
@@ -25,7 +28,7 @@ from pfa_onnx.samples.masks import MASK_NAME, PAST_NAME, POSITION_NAME, SEGMENT_
 from pfa_onnx.samples.pictures import dead_leaves
 from pfa_onnx.samples.scalings import SCALINGS
 from pfa_onnx.samples.sets import Samples, Table
-from pfa_onnx.samples.storage import Spool, check_sample_size
+from pfa_onnx.samples.storage import Column, Spool, check_sample_size, check_spool_size
 
 RATE_NAME = re.compile(r"^sr$|rate", re.IGNORECASE)
 
@@ -67,59 +70,53 @@ def synthesize(
     sized = with_shapes(inputs, shapes)
     for value in sized:
         if value.shape is None:
-            raise BadInput(
-                f"The model does not state the shape of '{value.name}'. Give --data, or --shape NAME=1x3x8x8."
-            )
+            raise BadInput(f"The model states no shape for '{value.name}'. Give --data, or --shape {value.name}=1x...")
+    declared = find_slots(inputs, whole_feeds=may_lack_batch_axis(inputs))
+    slots = [Slot(value, slot.batch_axis) for value, slot in zip(sized, declared)]
+
+    def make(guess: Guess, count: int) -> dict[str, Samples]:
+        scaled = _columns(slots, metadata, guess, pictures, count, np.random.default_rng(seed))
+        rows, description = np.arange(count), "synthetic pictures" if pictures else "synthetic noise"
+        tables = {name: Table(declared, columns, np.zeros_like(rows), rows) for name, columns in scaled.items()}
+        return {name: Samples(table, rows, description, synthetic=True) for name, table in tables.items()}
+
     for guess in GUESSES:
-        make = partial(_make, inputs, sized, metadata, guess, pictures, seed)
-        if accepts(next(iter(make(2).values())).batches(1)[0].feed()):
-            return make(count)
+        if accepts(next(iter(make(guess, 1).values())).batches(1)[0].feed()):
+            return make(guess, count)
     raise BadInput(
         f"The model does not run on made-up values for {listed(inputs)}. "
         "Give real samples with --data, or the sizes with --shape."
     )
 
 
-def _make(
-    inputs: Sequence[Input],
-    sized: Sequence[Input],
-    metadata: Mapping[str, str],
-    guess: Guess,
-    pictures: bool,
-    seed: int,
-    count: int,
-) -> dict[str, Samples]:
-    random = np.random.default_rng(seed)
-    declared = find_slots(inputs, whole_feeds=may_lack_batch_axis(inputs))
-    slots = [Slot(value, slot.batch_axis) for value, slot in zip(sized, declared)]
+def _columns(
+    slots: list[Slot], metadata: Mapping[str, str], guess: Guess, pictures: bool, count: int, random: Generator
+) -> dict[str, dict[str, Column]]:
+    """By scaling, then by input. The scalings share one spool."""
     shapes = {slot.input.name: _sample_shape(slot, metadata, guess) for slot in slots}
-    length = (shapes[main_input(sized).name] or (1,))[-1]
-    batched = any(slot.batch_axis is not None for slot in slots)
+    length = (shapes[main_input([slot.input for slot in slots]).name] or (1,))[-1]
     spools, scaled = {name: Spool() for name in shapes}, []
     for slot in slots:
-        name, shape = slot.input.name, shapes[slot.input.name]
+        shape = shapes[slot.input.name]
         check_sample_size(shape, slot.input.dtype)
-        fixed = _fixed_value(
-            slot, shape, length, is_setting=len(slots) > 1 and (not shape or (batched and slot.batch_axis is None))
-        )
+        check_spool_size(count * math.prod(shape))
+        fixed = _fixed_value(slot, shape, length, slots)
         if fixed is not None:
-            rows: Iterator[np.ndarray] = (np.full(shape, fixed, slot.input.dtype) for _ in range(count))
+            rows: Iterator[np.ndarray] = repeat(np.full(shape, fixed, slot.input.dtype), count)
         elif pictures and slot.channel_axis is not None:
             drawn = dead_leaves(count, image_shape(slot, metadata, guess.image), random)
             rows = (np.moveaxis(picture, 2, slot.channel_axis) for picture in drawn)
         else:
             rows = (_noise(slot, shape, guess, random) for _ in range(count))
         for row in rows:
-            spools[name].add(row[None])
+            spools[slot.input.name].add(row[None])
         if fixed is None and slot.input.dtype.kind == "f":
             scaled.append(slot)
-    sets = {}
-    for preset in SCALINGS if scaled else ["raw"]:
-        columns = {name: spool.column() for name, spool in spools.items()}
-        columns |= {s.input.name: spools[s.input.name].column(partial(SCALINGS[preset].samples, s)) for s in scaled}
-        table = Table(declared, columns, np.zeros(count, np.int64), np.arange(count))
-        sets[preset] = Samples(table, np.arange(count), "synthetic " + ("pictures" if pictures else "noise"), [], True)
-    return sets
+    plain = {name: spool.column() for name, spool in spools.items()}
+    return {
+        name: plain | {s.input.name: spools[s.input.name].column(partial(SCALINGS[name].samples, s)) for s in scaled}
+        for name in (SCALINGS if scaled else ["raw"])
+    }
 
 
 def _sample_shape(slot: Slot, metadata: Mapping[str, str], guess: Guess) -> Shape:
@@ -131,11 +128,13 @@ def _sample_shape(slot: Slot, metadata: Mapping[str, str], guess: Guess) -> Shap
     return tuple(s if isinstance(s, int) else 0 if PAST_NAME.search(s or "") else guess.length for s in sizes)
 
 
-def _fixed_value(slot: Slot, shape: Shape, length: int, *, is_setting: bool) -> int | np.ndarray | None:
+def _fixed_value(slot: Slot, shape: Shape, length: int, slots: list[Slot]) -> int | np.ndarray | None:
     """What an input that steers the model must hold; None for one that carries data."""
     name, kind = slot.input.name, slot.input.dtype.kind
-    if re.search("mask", name, re.IGNORECASE) or kind == "b":
-        return int(bool(MASK_NAME.search(name)) and not (kind == "b" and "pad" in name.lower()))
+    if len(slots) == 1:
+        return None
+    if MASK_NAME.search(name):
+        return int(not (kind == "b" and "pad" in name.lower()))  # PyTorch's key padding mask marks the padding
     if kind in "iu":
         if SEGMENT_NAME.search(name):
             return 0
@@ -145,13 +144,13 @@ def _fixed_value(slot: Slot, shape: Shape, length: int, *, is_setting: bool) -> 
             return 16000
         if "len" in name.lower() and shape in ((), (1,)):
             return length
-    return int(kind == "f") if is_setting else None
+    shared = slot.batch_axis is None and any(other.batch_axis is not None for other in slots)
+    return int(kind == "f") if shared or not shape else None
 
 
-def _noise(slot: Slot, shape: Shape, guess: Guess, random: np.random.Generator) -> np.ndarray:
+def _noise(slot: Slot, shape: Shape, guess: Guess, random: Generator) -> np.ndarray:
     """Floats are drawn like pixels, so that the scalings apply to them too."""
     if slot.input.dtype.kind == "f":
         return np.asarray(random.random(shape, np.float32) * 255)
-    return random.integers(
-        256 if slot.input.dtype == np.uint8 else guess.vocabulary, size=shape, dtype=slot.input.dtype
-    )
+    stop = {np.dtype(np.uint8): 256, np.dtype(bool): 2}.get(slot.input.dtype, guess.vocabulary)
+    return np.asarray(random.integers(stop, size=shape), slot.input.dtype)

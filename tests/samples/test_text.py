@@ -1,0 +1,135 @@
+"""Labels and sentences, as editors and spreadsheets save them."""
+
+import json
+
+import numpy as np
+import pytest
+
+from pfa_onnx.errors import BadInput
+from pfa_onnx.samples import read_samples
+from tests.samples.helpers import IMAGE, TOKENS, fed, noise, spec
+
+X = noise(16, 3, 8, 10)
+Y = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9, 0]
+
+
+def lines(pattern, heading=""):
+    return heading + "".join(pattern.format(y, row) + "\n" for row, y in enumerate(Y))
+
+
+LABEL_FILES = {
+    "plain": lines("{}").encode(),
+    "windows": lines("{} \r").encode("utf-8-sig") + b"\r\n",
+    "unicode text": lines("{}\t\r", "label\t\r\n").encode("utf-16"),
+    "savetxt": lines("{:.18e}", "# classes\n").encode(),
+    "pandas": lines("{1},{0}", ",0\n").encode(),
+    "european": lines("{1};{0},00;0,5", "Export 2024;;\n;;\nid;Label;score\n").encode(),
+    "decimal comma": lines("{},0").encode(),
+    "quoted": lines('"{}"', '"digit"\n').encode(),
+    "one line": " ".join(map(str, Y)).encode(),
+    "one row": ", ".join(map(str, Y)).encode(),
+}
+
+
+@pytest.mark.parametrize("name", LABEL_FILES)
+def test_label_files(name, tmp_path):
+    (tmp_path / "labels.txt").write_bytes(LABEL_FILES[name])
+    assert read_samples(X, IMAGE, {}, labels=tmp_path / "labels.txt").labels.tolist() == Y
+
+
+@pytest.mark.parametrize("array", [np.array(Y, np.uint8), np.array(Y, float)[:, None], np.eye(10)[Y]])
+def test_label_arrays(array, tmp_path):
+    np.save(tmp_path / "y.npy", array)
+    np.savez(tmp_path / "y.npz", image=X, labels=array)
+    for labels in (array, tmp_path / "y.npy", tmp_path / "y.npz"):
+        assert read_samples(X, IMAGE, {}, labels=labels).labels.tolist() == Y
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "0 labels for 16"),
+        (lines("{}") + "1", "17 labels for 16"),
+        (lines("cat"), "'cat' has no class index"),
+        (lines("{}.5"), "3.5 is not a class"),
+        (lines("-{}"), "-3 is not a class"),
+        (lines("{0},1{0}"), "several columns"),
+        (lines("é{}"), "not UTF-8"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_unusable_labels_are_refused(content, message, tmp_path):
+    (tmp_path / "labels.txt").write_text(content, "cp1252")
+    with pytest.raises(BadInput, match=message):
+        read_samples(X, IMAGE, {}, labels=tmp_path / "labels.txt")
+
+
+WORDS = ["[UNK]", "[PAD]", "good", "bad", "café", ","]
+SENTENCES = [" ".join(["café", ",", *(["good", "bad"] * 4)[: 1 + index % 5]]) for index in range(20)]
+IDS = np.array([[WORDS.index(word) for word in [*line.split(), *["[PAD]"] * 7][:7]] for line in SENTENCES])
+
+
+@pytest.fixture
+def read(tmp_path):
+    pytest.importorskip("tokenizers")
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    settings = {
+        "version": "1.0",
+        "added_tokens": [{"id": 1, "content": "[PAD]", "special": True, **flags}],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": {word: i for i, word in enumerate(WORDS)}, "unk_token": "[UNK]"},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(settings))
+
+    def read(content, name="sentences.txt", inputs=TOKENS, **options):
+        (tmp_path / name).write_bytes(content)
+        return read_samples(tmp_path / name, inputs, {}, **{"model_path": tmp_path / "model.onnx"} | options)
+
+    return read
+
+
+PLAIN = "\n".join(SENTENCES).encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", PLAIN),
+        ("a.txt", "\r\n\r\n".join(SENTENCES).encode("utf-8-sig")),
+        ("a.txt", "".join(f'"{line}"\t\r\n' for line in SENTENCES).encode("utf-16")),
+        ("a.txt", "\r".join(SENTENCES).replace("é", "e\u0301").encode()),
+        ("a.csv", ("id,Text\n" + "".join(f'1,"{line}"\n' for line in SENTENCES)).encode()),
+        ("a.tsv", ("sentence\tlabel\n" + "".join(f"{line}\t1\n" for line in SENTENCES)).encode()),
+    ],
+    ids=range(6),
+)
+def test_sentences(read, name, content):
+    samples = read(content, name)
+    np.testing.assert_array_equal(fed(samples, "input_ids"), IDS)
+    np.testing.assert_array_equal(fed(samples, "attention_mask"), IDS != 1)
+    np.testing.assert_array_equal(samples.batches(20)[0].mask(), IDS != 1)
+
+
+def test_shape_sets_the_length(read):
+    samples = read(PLAIN, shapes={"input_ids": (1, 5)})
+    np.testing.assert_array_equal(fed(samples, "input_ids"), IDS[:, :5])
+    assert "8 of the sentences were cut" in samples.notes[0]
+
+
+def test_a_model_with_no_mask_gets_no_padding(read):
+    feeds = [batch.feed()["input_ids"].tolist() for batch in read(PLAIN, inputs=TOKENS[:1]).batches(4)]
+    assert feeds == [[row[row != 1].tolist()] for row in IDS]
+
+
+def test_the_users_function_gets_each_line(read):
+    samples = read(PLAIN, inputs=[spec("x", "batch", 1)], preprocess=lambda line: {"x": [len(line)]})
+    assert fed(samples, "x").ravel().tolist() == list(map(len, SENTENCES))
+
+
+def test_unusable_sentences_are_refused(read, tmp_path):
+    with pytest.raises(BadInput, match="no samples"):
+        read(b" \n")
+    with pytest.raises(BadInput, match="not just token ids"):
+        read(PLAIN, inputs=IMAGE)
+    with pytest.raises(BadInput, match=r"tokenizer\.json in"):
+        read(PLAIN, model_path=tmp_path / "elsewhere" / "model.onnx")
