@@ -88,8 +88,10 @@ def from_images(
         for start in range(0, len(files), AT_A_TIME):
             some = files[start : start + AT_A_TIME]
             for file, pixels in zip(some, pool.map(lambda file: _pixels(folder / file, preset, shape), some)):
-                (skipped if pixels is None else kept).append(file)
-                if pixels is not None:
+                if pixels is None:
+                    skipped.append(file)
+                else:
+                    kept.append(file)
                     spool.add(np.moveaxis(pixels, 2, slot.channel_axis or 0)[None])
     if not kept:
         raise BadInput(f"{folder} holds no images that can be read. For other files, use --preprocess FILE.py:FN.")

@@ -25,7 +25,7 @@ def is_word(labels: Any, word: str) -> bool:
 
 def read_labels(labels: Any, found: Found) -> tuple[np.ndarray, list[str]]:
     """int64 labels, one per sample, and what to tell the user about them."""
-    notes = []
+    notes: list[str] = []
     if is_word(labels, FOLDERS):
         values, notes = _from_folders(found.files)
     elif is_word(labels, LABELS_KEY):
@@ -99,14 +99,17 @@ def _from_text(path: Path, files: list[Path]) -> np.ndarray:
     else:
         rows = _without_titles(rows)
         column = _label_column(rows, path)
+    return class_indices(rows, column, path)[_row_of_each_file(rows, files, path)]
+
+
+def class_indices(rows: list[list[str]], column: int, path: Path) -> np.ndarray:
     cells = [row[column] if column < len(row) else "" for row in rows]
     for row, cell in zip(rows, cells):
         if not NUMBER.fullmatch(cell):
             raise BadInput(
                 f"In {path}, '{' '.join(row)[:60]}' has no class index. Give each sample's class as a number."
             )
-    values = np.array([float(cell.replace(",", ".")) for cell in cells])
-    return values[_row_of_each_file(rows, files, path)]
+    return np.array([float(cell.replace(",", ".")) for cell in cells])
 
 
 def _numeric_columns(row: list[str]) -> list[int]:

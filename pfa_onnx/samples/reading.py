@@ -117,7 +117,8 @@ def _from_path(path: Path, request: Request) -> Found:
     if suffix == ".json":
         return _noting_unused(request.stream(polygraphy_feeds(path)), request)
     if suffix in TEXT_SUFFIXES:
-        return _noting_unused(from_sentences(path, request.inputs, request.shapes, request.model_path), request)
+        found = from_sentences(path, request.inputs, request.shapes, request.model_path, labelled=request.labelled)
+        return _noting_unused(found, request)
     raise BadInput(
         f"Cannot read samples from a file like {path}. "
         "Give an .npz, an .npy, a folder, sentences in a .txt, Polygraphy's .json, or a .py with load_data()."

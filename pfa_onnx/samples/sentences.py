@@ -12,7 +12,7 @@ import numpy as np
 from pfa_onnx.errors import BadInput
 from pfa_onnx.samples.found import Found
 from pfa_onnx.samples.inputs import Feed, Input, Shapes, Slot, find_slots, with_shapes
-from pfa_onnx.samples.labels import HEADING, NUMBER
+from pfa_onnx.samples.labels import HEADING, class_indices
 from pfa_onnx.samples.masks import MASK_NAME, PAST_NAME, POSITION_NAME, SEGMENT_NAME
 from pfa_onnx.samples.storage import check_count
 from pfa_onnx.samples.streams import from_stream
@@ -24,7 +24,9 @@ TEXT_HEADING = re.compile(r"(sentence|text)s?", re.IGNORECASE)
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
-def from_sentences(path: Path, inputs: Sequence[Input], shapes: Shapes, model_path: Path | None) -> Found:
+def from_sentences(
+    path: Path, inputs: Sequence[Input], shapes: Shapes, model_path: Path | None, *, labelled: bool
+) -> Found:
     slots = find_slots(with_shapes(inputs, shapes))
     roles = {slot.input.name: _role(slot) for slot in slots}
     if None in roles.values() or list(roles.values()).count("ids") != 1:
@@ -32,7 +34,7 @@ def from_sentences(path: Path, inputs: Sequence[Input], shapes: Shapes, model_pa
             f"{path} is read as sentences, but the model's inputs are not just token ids and their masks. "
             "Add --preprocess FILE.py:FN, where FN turns a line into a feed."
         )
-    sentences, labels = _read_sentences(path)
+    sentences, labels = _read_sentences(path, labelled)
     check_count(len(sentences))
     if not sentences:
         return from_stream([], inputs, labelled=False)
@@ -80,7 +82,7 @@ def _feed(tokens: list[int], length: int, pad: int, slots: Sequence[Slot], roles
     return feed
 
 
-def _read_sentences(path: Path) -> tuple[list[str], np.ndarray | None]:
+def _read_sentences(path: Path, labelled: bool) -> tuple[list[str], np.ndarray | None]:
     """A sentence a line; or a table's `sentence` or `text` column, and its labels."""
     if path.suffix.lower() not in (".csv", ".tsv"):
         return [sentence for line in read_lines(path) if (sentence := _plain(line))], None
@@ -93,8 +95,7 @@ def _read_sentences(path: Path) -> tuple[list[str], np.ndarray | None]:
     headings, column = rows[header[0]], header[1]
     rows = [row for row in rows[header[0] + 1 :] if column < len(row) and _plain(row[column])]
     label = next((index for index, cell in enumerate(headings) if HEADING.fullmatch(cell)), None)
-    cells = [row[label] for row in rows if label is not None and label < len(row) and NUMBER.fullmatch(row[label])]
-    labels = np.array([float(cell.replace(",", ".")) for cell in cells]) if cells else None
+    labels = class_indices(rows, label, path) if labelled and label is not None else None
     return [_plain(row[column]) for row in rows], labels
 
 

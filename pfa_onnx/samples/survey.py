@@ -73,7 +73,7 @@ def _standardise(features: np.ndarray) -> None:
     features -= features[0].copy()  # makes a constant feature exactly zero
     features -= features.mean(axis=0)
     spread = features.std(axis=0)
-    features /= np.where(spread > 0, spread, 1) * np.sqrt(max(1, np.count_nonzero(spread)))
+    features /= np.where(spread > 0, spread, 1) * max(1, int(np.count_nonzero(spread))) ** 0.5
 
 
 def _check_finite(rows: np.ndarray, start: int, slot: Slot, found: Found) -> None:
