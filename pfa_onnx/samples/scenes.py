@@ -24,7 +24,7 @@ PARTITIONS = 3
 
 
 def find_scenes(points: np.ndarray, closeness: Closeness) -> np.ndarray:
-    """A scene number for each fingerprint."""
+    """For each fingerprint, the first sample of its scene: a number that the order of equal edges cannot change."""
     random = np.random.default_rng(0)
     rounds = PARTITIONS if len(points) > CELL else 1
     edges = np.concatenate([_spanning_trees(points, _cells(points, random)) for _ in range(rounds)])
@@ -78,7 +78,7 @@ def _cut(count: int, edges: list[list[int]], lengths: list[float], closeness: Cl
         for side in (a, b):
             apart = length > closeness.gap * max(longest[side], SAME)
             if apart and len(members[side]) > 1 and longest[side] <= closeness.longest:
-                scenes[members[side]] = side
+                scenes[members[side]] = min(members[side])
         if len(members[a]) < len(members[b]):
             a, b = b, a
         for index in members[b]:
@@ -88,5 +88,5 @@ def _cut(count: int, edges: list[list[int]], lengths: list[float], closeness: Cl
     # What is left joins nothing, so it has no gap to show, and must be closer to be one scene.
     for side in range(count):
         if members[side] and longest[side] <= 0.4 * closeness.longest:
-            scenes[members[side]] = side
+            scenes[members[side]] = min(members[side])
     return scenes
