@@ -2,15 +2,16 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from bench import images, sequences, tasks, toolbox, zoo
-from bench.dataset import Dataset, Feed
-from bench.places import BENCHMARK, shared, staged
+from bench import images, sequences, synthetic, tasks, toolbox, zoo
+from bench.dataset import Dataset, Feed, take
+from bench.paper import cifar
+from bench.places import BENCHMARK, REPO, shared, staged
 
 TIMM = {
     "resnet18": "resnet18.a1_in1k",
@@ -39,6 +40,10 @@ class Case:
     def samples(self, split: str) -> Feed:
         return dict(np.load(self.folder / f"{split}.npz"))
 
+    def one_sample(self) -> Feed:
+        """The feed that MACs and latency are taken on."""
+        return take(self.samples("calibration"), np.array([0]))
+
     def build(self) -> None:
         """Writes whatever is missing. Cases with the same data set link to one copy of it."""
         data = BENCHMARK / "datasets" / self.dataset.__name__
@@ -63,7 +68,11 @@ def _save(dataset: Dataset, folder: Path) -> None:
 
 
 def _cifar(name: str) -> Case:
-    return Case(name, lambda target: shutil.copyfile(shared(f"data/cifar10/{name}.onnx"), target), images.cifar10)
+    return Case(name, lambda target: shutil.copyfile(_cifar_file(name), target), images.cifar10)
+
+
+def _cifar_file(name: str) -> Path:
+    return shared(f"data/cifar10/{name}.onnx")
 
 
 def _timm(name: str) -> Case:
@@ -78,9 +87,10 @@ def _exported(exporter: str, source: str) -> Callable[[Path], None]:
     return partial(toolbox.call, f"exports.{exporter}", source)
 
 
-CASES = {
+REAL = {
     case.name: case
     for case in (
+        Case("demo", partial(shutil.copyfile, REPO / "models" / "demo.onnx"), images.demo),
         _cifar("resnet20"),
         _cifar("resnet56"),
         *map(_timm, TIMM),
@@ -93,3 +103,15 @@ CASES = {
         Case("whisper", _exported("speech_encoder", sequences.WHISPER), sequences.speech, tasks.VALUES, batch=1),
     )
 }
+
+# Each of these tests one claim, and two take 3 GB of disk, so they are built only when a row needs them.
+MADE_UP = (
+    Case("resnet56_softmax", lambda target: synthetic.append_softmax(_cifar_file("resnet56"), target), images.cifar10),
+    replace(REAL["resnet20"], name="resnet20_frames", dataset=synthetic.cifar10_frames),
+    replace(REAL["resnet56"], name="resnet56_frames", dataset=synthetic.cifar10_frames),
+    replace(REAL["resnet56"], name="resnet56_tenfold", dataset=synthetic.cifar10_tenfold),
+    replace(REAL["resnet50"], name="resnet50_tenfold", dataset=synthetic.imagenet_tenfold),
+    replace(REAL["resnet56"], name="resnet56_two", dataset=cifar.cars_and_horses, task=cifar.CAR_OR_HORSE),
+    Case("large_mlp", synthetic.write_large_mlp, synthetic.noise, tasks.VALUES, batch=64),
+)
+CASES = REAL | {case.name: case for case in MADE_UP}

@@ -8,13 +8,17 @@ import onnxruntime as ort
 from bench.dataset import Feed, count, take
 
 
-def open_session(model: Path, optimise: bool = True) -> ort.InferenceSession:
+def open_session(model: Path, optimise: bool = True, profile: Path | None = None) -> ort.InferenceSession:
     options = ort.SessionOptions()
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     # An idle session's threads would otherwise spin on the cores that the next session is timed on.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+        # A profile leaves out the shapes of prepacked weights.
+        options.add_session_config_entry("session.disable_prepacking", "1")
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

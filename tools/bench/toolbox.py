@@ -21,7 +21,7 @@ def python() -> Path:
     interpreter, installed = ENVIRONMENT / "bin" / "python", ENVIRONMENT / "installed"
     if not installed.exists() or installed.read_text() != REQUIREMENTS:
         print(f"Installing torch and the exporters into {ENVIRONMENT} (about 6 GB) ...", file=sys.stderr)
-        venv.create(ENVIRONMENT, with_pip=True)
+        venv.create(ENVIRONMENT, symlinks=True, with_pip=True)
         subprocess.run([interpreter, "-m", "pip", "install", "-q", "--no-compile", *REQUIREMENTS.split()], check=True)
         installed.write_text(REQUIREMENTS)
     return interpreter

@@ -1,0 +1,36 @@
+"""Accuracy against MACs, from the stored results. Runs in the toolbox."""
+
+from math import ceil
+
+from matplotlib.figure import Figure
+
+from bench import peers, results
+from bench.cases import CASES
+
+COLOURS = dict(zip([results.PRODUCT, *peers.PEERS], ("#0072b2", "#d55e00", "#777777")))
+COLUMNS = 4
+
+
+def draw(target: str) -> None:
+    """One panel for each case that a peer has been run on."""
+    requests = [f"--macs {budget}" for budget in peers.BUDGETS]
+    points = [result for run, result in results.latest().items() if run.options in requests and "score" in result]
+    compared = {point["case"] for point in points if point["tool"] in peers.PEERS}
+    cases = [case for case in CASES if case in compared]
+    if not cases:
+        raise SystemExit("There is nothing to draw yet: run `tools/benchmark run budgets peers` first.")
+    rows = ceil(len(cases) / COLUMNS)
+    figure = Figure(figsize=(2.8 * COLUMNS, 2.6 * rows + 0.4), layout="constrained")
+    lines = {}
+    for position, case in enumerate(cases, 1):
+        panel = figure.add_subplot(rows, COLUMNS, position)
+        for tool, colour in COLOURS.items():
+            if own := [point for point in points if (point["case"], point["tool"]) == (case, tool)]:
+                curve = sorted([(1, own[0]["original"]), *((point["macs"], point["score"]) for point in own)])
+                (lines[tool],) = panel.plot(*zip(*curve), "o-", color=colour, markersize=4)
+        panel.set(title=case, xlabel="MACs kept", ylabel=CASES[case].task.metric, xlim=(1.03, 0.45))
+        panel.set_xticks([1, *peers.BUDGETS])
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+    figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=len(lines), frameon=False)
+    figure.savefig(target, dpi=110)
