@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from pfa_onnx.graph import Graph
-from pfa_onnx.samples import Batch, Feed, Samples
+from pfa_onnx.graph import Feed, Graph
+from pfa_onnx.samples import Batch, Samples
 
 LARGE_STEP, USUAL_STEP = 64, 16  # samples
 SMALL_ACTIVATIONS = 6 * 2**20  # bytes a sample, below which a large step costs little

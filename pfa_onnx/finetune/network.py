@@ -8,9 +8,8 @@ from torch import Tensor
 
 from pfa_onnx.finetune.operators import FIRST_OPERAND_IS_DATA, to_torch
 from pfa_onnx.finetune.steps import Step, steps_for
-from pfa_onnx.graph import Graph
+from pfa_onnx.graph import Feed, Graph
 from pfa_onnx.runtime import Runtime, Session
-from pfa_onnx.samples import Feed
 
 Values = dict[str, Tensor]
 
@@ -74,6 +73,8 @@ class Network:
         data = [name for name in self.graph.reads(step.node) if not self.graph.is_constant(name)]
         outputs = [name for name in step.node.output if name]
         if step.node.output[0] not in self.sessions:
+            if any(name not in self.graph.tensors for name in outputs):
+                raise NotImplementedError(f"{step.node.op_type} '{outputs[0]}' gives a sequence or a map")
             part = self.graph.part(data, outputs)
             self.sessions[step.node.output[0]] = self.runtime.open(part.proto, part.folder, alone=True)
         feed = {name: to_numpy(values[name]).astype(self.graph.tensors[name].dtype, copy=False) for name in data}

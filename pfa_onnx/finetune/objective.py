@@ -14,8 +14,8 @@ from pfa_onnx.quality import Head
 from pfa_onnx.quality.detectors import scores
 
 MOST_FEATURES = 8
-FEATURE_WEIGHT = 1.0
-ANSWER_WEIGHT = 0.25
+FEATURE_WEIGHT = 8.0  # a map holds far more to learn from than an answer does, which counts when samples are few
+ANSWER_WEIGHT = 0.1
 LABEL_WEIGHT = 0.25
 TEMPERATURE = 2.0
 

@@ -11,7 +11,7 @@ from pfa_onnx.finetune.network import Network, Values
 from pfa_onnx.finetune.objective import Objective
 
 ROUNDING_SHARE = 0.1  # of the cut's error, that bfloat16 may add
-DISTURBANCE = 1.0  # of the cut's error, that one full step may move the heads by
+DISTURBANCE = 4.0  # how far the first step would move the heads at the full rate, in units of the cut's error
 TRIAL_RATE, HIGHEST_RATE = 1e-4, 0.05
 
 
@@ -53,7 +53,7 @@ class Trainer:
         return total if math.isfinite(total) else math.inf
 
     def find_rate(self, lessons: Sequence[Lesson]) -> float:
-        """The rate at which one step moves the heads about as far as they are from the original's.
+        """The rate at which one step moves the heads in proportion to how far they are from the original's.
 
         So a model that is wide, deep, brittle or nearly right takes small steps. Found from one tiny step.
         """

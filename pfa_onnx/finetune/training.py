@@ -13,18 +13,18 @@ from pfa_onnx.finetune.network import Network, to_numpy
 from pfa_onnx.finetune.objective import Objective, shared_features
 from pfa_onnx.finetune.trainer import Trainer
 from pfa_onnx.finetune.tuned import Tuned
-from pfa_onnx.finetune.weights import trainable, write_back
-from pfa_onnx.graph import Graph, find_layers
+from pfa_onnx.finetune.weights import Operands, trainable, write_back
+from pfa_onnx.graph import Graph, Layer, find_layers
 from pfa_onnx.progress import Progress
 from pfa_onnx.quality import Head
 from pfa_onnx.runtime import Runtime
 from pfa_onnx.samples import Batch, Samples
 
 MOST_CHECKS, STEPS_PER_CHECK = 10, 50
-CHECK_SHARE, MOST_CHECK_BATCHES = 1 / 12, 8  # of the samples, that are set aside to choose the best state
+CHECK_SHARE = 1 / 12  # of the samples, set aside to choose the best state
+MOST_CHECK_BATCHES = 8
 WARM_UP = 0.05  # of the steps
 MOST_FALLBACKS = 3
-MOST_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -51,34 +51,37 @@ class History:
 def run(job: Job) -> Tuned:
     device = "cuda" if job.runtime.device == "cuda" and torch.cuda.is_available() else "cpu"
     operands, layers = trainable(job.original, job.cut), find_layers(job.cut)
-    features = shared_features(job.original, job.cut, layers, operands)
-    tensors = list(dict.fromkeys([*(head.tensor for head in job.heads), *features]))
     size = batch_size(job.cut, job.samples)
     aside = int(np.clip(CHECK_SHARE * len(job.samples), 1, MOST_CHECK_BATCHES * size))
     checks, lessons = job.samples[:aside].batches(size), endless(job.samples[aside:], size, job.seed)
 
-    history = History()
     with _torch_settings(job.runtime.threads):
-        student = Network(job.cut, tensors, job.runtime, device, operands)
-        teacher = Network(job.original, tensors, job.runtime, device)
-        first = next(lessons)[0]
-        trainer = Trainer(student, teacher, Objective(job.heads, features, teacher(first.feed)), first)
-        if trainer.weights:
-            _descend(job, trainer, lessons, checks, history)
+        try:
+            trainer = _trainer(job, operands, layers, device, next(lessons)[0])
+        except RuntimeError as error:  # The cut is worth having without training.
+            note = f"Nothing was fine-tuned, as torch could not run the model: {str(error).splitlines()[0]}"
+            return Tuned(job.cut.model, 0, 0, False, [layer.name for layer in layers], [note])
+        history = _descend(job, trainer, lessons, checks) if trainer.weights else History()
 
     best = dict(zip(trainer.weights, map(to_numpy, trainer.best)))
     model = write_back(job.cut, operands, best) if history.best_step else job.cut.model
-    trained = {operands[name][0].output[0] for name in trainer.weights if name in operands}
-    frozen = [layer.name for layer in layers if layer.node.input[layer.weight_index] not in trainer.weights]
-    notes = [_outcome(job, history, size, device)] if trained else ["Nothing was fine-tuned: no weight has a gradient."]
-    if frozen:
-        notes.append(_frozen_note(frozen, student.foreign_operators))
+    notes = [_outcome(job, history, size, device) if best else "Nothing was fine-tuned: no weight has a gradient."]
+    if frozen := [layer.name for layer in layers if layer.node.input[layer.weight_index] not in best]:
+        notes.append(_frozen_note(frozen, trainer.student.foreign_operators))
     return Tuned(model, history.steps, history.best_step, history.interrupted, frozen, notes)
 
 
-def _descend(
-    job: Job, trainer: Trainer, lessons: Iterator[list[Lesson]], checks: Sequence[Batch], history: History
-) -> None:
+def _trainer(job: Job, operands: Operands, layers: Sequence[Layer], device: str, lesson: Lesson) -> Trainer:
+    features = shared_features(job.original, job.cut, layers, operands)
+    tensors = list(dict.fromkeys([*(head.tensor for head in job.heads), *features]))
+    student = Network(job.cut, tensors, job.runtime, device, operands)
+    teacher = Network(job.original, tensors, job.runtime, device)
+    return Trainer(student, teacher, Objective(job.heads, features, teacher(lesson.feed)), lesson)
+
+
+def _descend(job: Job, trainer: Trainer, lessons: Iterator[list[Lesson]], checks: Sequence[Batch]) -> History:
+    history = History()
+
     def check() -> None:
         loss = trainer.judge([Lesson.of(batch) for batch in checks])
         if loss < history.best_loss:
@@ -106,6 +109,7 @@ def _descend(
         history.interrupted = True
         if history.steps:
             check()
+    return history
 
 
 def _schedule(step: int, steps: int) -> float:

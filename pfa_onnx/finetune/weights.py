@@ -27,7 +27,7 @@ def trainable(original: Graph, cut: Graph) -> Operands:
     operands: Operands = {}
     for node in cut.nodes:
         before = original.producer.get(node.output[0])
-        changed = before is None or _constant_shapes(original, before) != _constant_shapes(cut, node)
+        changed = before is None or _wiring(original, before) != _wiring(cut, node)
         if not changed and affected.isdisjoint(cut.reads(node)):
             continue
         affected.update(node.output)
@@ -39,8 +39,9 @@ def trainable(original: Graph, cut: Graph) -> Operands:
     return operands
 
 
-def _constant_shapes(graph: Graph, node: NodeProto) -> list[tuple[int, ...] | None]:
-    return [graph.tensors[name].shape if graph.is_constant(name) else None for name in graph.reads(node)]
+def _wiring(graph: Graph, node: NodeProto) -> list[tuple[int, ...] | str]:
+    """The activations that a node reads, and the shapes of its constants."""
+    return [graph.tensors[name].shape if graph.is_constant(name) else name for name in graph.reads(node)]
 
 
 def _size(graph: Graph, name: str) -> int:

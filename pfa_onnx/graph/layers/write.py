@@ -74,15 +74,15 @@ def cut_layer(edit: Edit, layer: Layer, kept_inputs: np.ndarray | None, kept_out
     output_axis, input_axis = weight_axes(node, layer.weight_index)
     sides = [(output_axis, kept_outputs, layer.out_channels), (input_axis, kept_inputs, layer.in_channels)]
     for axis, kept, channels in sides:
-        if kept is None or len(kept) == channels:
+        if kept is None or np.array_equal(kept, np.arange(channels)):
             continue
         if layer.groups > 1:
             group, within = np.divmod(kept, channels // layer.groups)
             edit.set_attribute(node, "group", len(np.unique(group)))
             kept = np.unique(within) if axis == 1 else kept  # the weight's second axis spans one group
-        if len(kept) < edit.graph.tensors[node.input[layer.weight_index]].shape[axis]:
+        if layer.groups == 1 or len(kept) < edit.graph.tensors[node.input[layer.weight_index]].shape[axis]:
             edit.take(node, layer.weight_index, axis, kept)
-    if kept_outputs is not None and len(kept_outputs) < layer.out_channels:
+    if kept_outputs is not None:
         for slot in _channel_operands(edit, layer):
             shape = edit.value(*slot).shape
             if layer.out_channels in shape:

@@ -1,1 +1,1 @@
-"""The experiments of the PFA paper, repeated with the product's command line."""
+"""The experiments of the PFA paper, repeated with the product's Python API."""
