@@ -65,20 +65,16 @@ def _row(layer: LayerReport) -> tuple[str, ...]:
     )
 
 
-def _groups(title: str, groups: list[tuple[str, list[str]]]) -> list[str]:
+def _groups(title: str, groups: list[list[wording.Remark]]) -> list[str]:
     if not groups:
         return []
-    lines = [f"{title} ({wording.counted(_total(groups), 'layer')})"]
-    for text, names in groups[:MOST_GROUPS]:
-        others = f" and {len(names) - 1:,} more" if names[1:] else ""
-        lines += _wrapped(f"{_shortened(names[0])}{others}: {text}", "  - ")
-    if rest := groups[MOST_GROUPS:]:
-        lines.append(f"  - {wording.counted(_total(rest), 'more layer')}; {SEE_REPORT}")
+    lines = [f"{title} ({wording.counted(sum(map(len, groups)), 'layer')})"]
+    for first, *others in groups[:MOST_GROUPS]:
+        alike = f" and {len(others):,} like it" if others else ""
+        lines += _wrapped(f"{_shortened(first.layer)}{alike}: {first.text}", "  - ")
+    if rest := sum(map(len, groups[MOST_GROUPS:])):
+        lines.append(f"  - {wording.counted(rest, 'more layer')}; {SEE_REPORT}")
     return lines
-
-
-def _total(groups: list[tuple[str, list[str]]]) -> int:
-    return sum(len(names) for _, names in groups)
 
 
 def _table(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The sentences and figures that the terminal and the page share. Our own words are ASCII, for any terminal."""
 
+import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -9,6 +10,13 @@ from pfa_onnx.text import printable
 
 # Closer than this, two timings on a busy machine cannot be told apart.
 SAME_SPEED = 1.03
+NAMES_AND_NUMBERS = re.compile(r"\B'[^']*'|\d+")  # \B: an apostrophe inside a word opens no name
+
+
+@dataclass(frozen=True)
+class Remark:
+    layer: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -91,13 +99,13 @@ def move(layer: LayerReport) -> str:
     return words.get(layer.move, layer.move)
 
 
-def grouped(report: Report, field: str) -> list[tuple[str, list[str]]]:
-    """The layers that share each `reason`, or each `note`, the commonest first."""
-    names: dict[str, list[str]] = {}
+def grouped(report: Report, field: str) -> list[list[Remark]]:
+    """Each layer's `reason`, or `note`, with those that differ only in names and numbers. The commonest come first."""
+    alike: dict[str, list[Remark]] = {}
     for layer in report.layers:
         if text := getattr(layer, field):
-            names.setdefault(prose(text), []).append(printable(layer.name))
-    return sorted(names.items(), key=lambda item: -len(item[1]))
+            alike.setdefault(NAMES_AND_NUMBERS.sub("", text), []).append(Remark(printable(layer.name), prose(text)))
+    return sorted(alike.values(), key=len, reverse=True)
 
 
 def prose(text: str) -> str:

@@ -50,18 +50,23 @@ def test_figures_say_what_they_were_measured_on():
     assert [part for part in expected if part not in flowing(report)] == []
 
 
-@pytest.mark.parametrize("distinct_reasons", [False, True])
-def test_a_deep_model_stays_short(distinct_reasons):
+@pytest.mark.parametrize(
+    ("reason", "expected"),
+    [
+        (lambda i: f"the model's Add '{'a' * (i % 9)}' pins {i} of them", "and 299 like it: the model's Add '' pins 0"),
+        (lambda i: f"Op{'a' * (i % 10)} has no rule", "120 more layers"),
+    ],
+)
+def test_a_deep_model_stays_short(reason, expected):
     report = example(300)
-    if distinct_reasons:
-        report = replace(report, layers=[replace(each, reason=f"{each.name} is pinned") for each in report.layers])
+    report = replace(report, layers=[replace(each, reason=reason(index)) for index, each in enumerate(report.layers)])
     lines = summary(report).splitlines()
     assert len(lines) < 60
     assert max(map(len, lines)) <= 120
     assert lines[-2] == lines[0]
     best = max(report.layers, key=lambda layer: layer.macs_before - layer.macs_after)
     assert any(line.startswith(best.name) for line in lines)
-    assert ("294 more layers" if distinct_reasons else f"and 49 more: {REASONS[0]}") in flowing(report)
+    assert expected in flowing(report)
 
 
 def test_no_control_character_reaches_the_terminal():
