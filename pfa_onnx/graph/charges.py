@@ -43,19 +43,13 @@ def charges(graph: Graph, samples_in_trace: int) -> list[Charge]:
 
     A constant with several readers is charged once, along no axis: cutting one reader leaves it in the file.
     """
-    operands = [
-        (node, index, name, *_behind(graph, name))
-        for node in graph.nodes
-        for index, name in enumerate(graph.reads(node))
-        if graph.is_constant(name) and name in graph.tensors
-    ]
-    operands += [
-        (node, -1, name, *_behind(graph, name)) for node, name in graph.flat.unseen_reads() if graph.is_constant(name)
-    ]
+    reads = [(node, name) for node in graph.nodes for name in graph.reads(node)] + list(graph.flat.unseen_reads())
+    constants = [(node, name) for node, name in reads if graph.is_constant(name) and name in graph.tensors]
+    operands = [(node, name, *_behind(graph, name)) for node, name in constants]
     readers = Counter(name for *_, root, leaves in operands for name in {root, *leaves})
     work = {charge.node: charge for charge in _work(graph, samples_in_trace)}
     found, counted = list(_recurrent_work(graph, samples_in_trace)), set()
-    for node, index, name, root, leaves in operands:
+    for node, name, root, leaves in operands:
         key, size = node.output[0], _size(graph, name)
         index = list(node.input).index(name) if name in node.input else -1
         params = size if root not in counted and _is_parameter(graph, node, index, name) else 0
@@ -64,7 +58,7 @@ def charges(graph: Graph, samples_in_trace: int) -> list[Charge]:
             found.append(Charge(key, 0, params, 0, ()))
             continue
         own = {leaf: byte_count(graph.flat.stored[leaf]) for leaf in leaves if readers[leaf] == 1}
-        whole = sum(count for leaf, count in own.items() if _size(graph, leaf) == size)
+        whole = sum(count for leaf, count in own.items() if _spans(graph, leaf, name))
         if key in work and work[key].is_weight and index == _weight_index(graph, node):
             axes = work[key].axes
             work[key] = replace(work[key], params=params, bytes=whole)
@@ -73,7 +67,9 @@ def charges(graph: Graph, samples_in_trace: int) -> list[Charge]:
             found.append(Charge(key, 0, params, whole, axes))
         for axis in axes[-1:]:  # a quantised weight's scales and zero points, one for each filter
             length = graph.tensors[axis[0]].shape[axis[1]]
-            scales = sum(count for leaf, count in own.items() if size != _size(graph, leaf) == length)
+            scales = sum(
+                count for leaf, count in own.items() if size != length and graph.tensors[leaf].shape == (length,)
+            )
             found.append(Charge(key, 0, 0, scales, (axis,)))
     found = [charge for charge in [*work.values(), *found] if charge.macs or charge.params or charge.bytes]
     rest = graph.model.size - sum(charge.bytes for charge in found)
@@ -82,6 +78,12 @@ def charges(graph: Graph, samples_in_trace: int) -> list[Charge]:
 
 def _size(graph: Graph, name: str) -> int:
     return math.prod(graph.tensors[name].shape) if name in graph.tensors else 0
+
+
+def _spans(graph: Graph, leaf: str, name: str) -> bool:
+    """Whether a stored tensor shrinks in step with the constant made from it, as its values and block scales do."""
+    ranks = len(graph.tensors[leaf].shape), len(graph.tensors[name].shape)
+    return _size(graph, leaf) == _size(graph, name) or ranks[0] == ranks[1] > 1
 
 
 def _weight_index(graph: Graph, node: NodeProto) -> int | None:

@@ -57,7 +57,7 @@ class Edit(Draft):
             self.set_operand(source, 0, array.transpose(np.argsort(permutation(source, array.ndim))))
         elif grid_of(self, source).zero.dtype == np.int32:
             self._quantize(source, array, bias_grid(self, node, grid_of(self, source), array))
-        else:
+        elif not np.array_equal(array, self.value(node, index)):
             self._quantize(source, array, grid_of(self, source).fitted(array, self.value(source, 0)))
             if index == 1 and node.op_type in BIASED and is_packed(self, operand(node, 2)):
                 self.set_operand(node, 2, self.value(node, 2))  # an integer bias shares the weight's scale
@@ -88,7 +88,7 @@ class Edit(Draft):
     def bypass(self, node: NodeProto, index: int) -> None:
         """Pass one operand straight on. An Identity keeps the output's name, and every runtime removes it."""
         now = self.current(node)
-        self.replace(node, [helper.make_node("Identity", [now.input[index]], [now.output[0]], now.name)])
+        self.replace(node, [helper.make_node("Identity", [now.input[index]], [now.output[0]], now.name or None)])
 
     def finish(self) -> Model:
         """The edited model. With external data, it has a temporary folder that lives as long as it does."""
@@ -116,7 +116,8 @@ class Edit(Draft):
         assert source is not None
         origin, own = self.origin.get(name, name), copied(source)
         own.output[0] = node.input[index] = self.fresh(origin)
-        own.name = own.name and self.fresh(own.name)
+        if own.name:
+            own.name = self.fresh(own.name)
         self.origin[own.output[0]] = origin
         self.insert_before(source, [own])
         return own

@@ -47,7 +47,10 @@ class Scope:
 
     def holder(self) -> "Scope":
         """The nearest scope that can hold initializers."""
-        return self.parent.holder() if self.graph is None and self.parent else self
+        return next(scope for scope in self.and_enclosing() if scope.graph is not None)
+
+    def and_enclosing(self) -> "list[Scope]":
+        return [self, *self.parent.and_enclosing()] if self.parent else [self]
 
     def untaken(self) -> list[GraphProto]:
         return (
@@ -78,6 +81,9 @@ class Flat:
         self.taken = taken
         self._top_level = set(defined_names(proto.graph))
         self.root = Scope(None, proto.graph)
+        for value in proto.graph.output:
+            if value.name not in self._top_level:
+                raise BadInput(f"The model is damaged: nothing computes its output '{value.name}'. Export it again.")
         self._add_scope(self.root, proto.graph.node, ())
 
     def _add_scope(self, scope: Scope, nodes: Sequence[NodeProto], position: Position) -> None:
@@ -112,7 +118,8 @@ class Flat:
         self.scope_of[key] = scope
         self.reads[key] = reads(node)
         for name in filter(None, node.output):
-            self.producer[name] = node
+            if self.producer.setdefault(name, node) is not node:
+                raise BadInput(f"The model is damaged: two nodes compute '{name}'. Export it again.")
             if name not in self._top_level:
                 self.hidden.add(name)
         if node.op_type == "Constant":
@@ -154,7 +161,8 @@ class Flat:
         body = [copied(node) for node in function.node]
         for node in body:
             rename(node, flat_name)
-            node.name = node.name and self.node_names.fresh(f"{prefix}/{node.name}")
+            if node.name:
+                node.name = self.node_names.fresh(f"{prefix}/{node.name}")
         for node in list(nested_nodes(body)):
             _bind_attributes(node, values)
         aliases = [(actual[formal], name) for formal, name in results if actual[formal] != name]

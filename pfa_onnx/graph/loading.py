@@ -12,7 +12,7 @@ from pfa_onnx.graph.flatten import called, local_functions
 from pfa_onnx.graph.model import Model
 from pfa_onnx.graph.nodes import copied, subgraphs
 from pfa_onnx.graph.saving import MOST_EMBEDDED_BYTES, temporary_data
-from pfa_onnx.graph.storage import all_tensors, byte_count, is_external, place_of, point_at
+from pfa_onnx.graph.storage import SMALL_BYTES, all_tensors, byte_count, embed, is_external, place_of, point_at
 from pfa_onnx.limits import MOST_NESTING, MOST_NODES
 
 LFS_POINTER = b"version https://git-lfs"
@@ -33,7 +33,7 @@ def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
     path = Path(source)
     proto = _parse(path)
     _check(proto, str(path))
-    return Model(proto, _find_data(proto, path), path)
+    return _with_data(proto, path)
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -119,8 +119,8 @@ def _from_memory(proto: onnx.ModelProto) -> Model:
     return Model(light, folder.path, temporary=folder)
 
 
-def _find_data(proto: onnx.ModelProto, path: Path) -> Path | None:
-    """The folder that holds the external data, with every location made a plain path inside it."""
+def _with_data(proto: onnx.ModelProto, path: Path) -> Model:
+    """The model with its external data found, and every location made a plain path inside one folder."""
     tensors = Model(proto).external_tensors
     try:
         places = [place_of(tensor) for tensor in tensors]
@@ -128,7 +128,7 @@ def _find_data(proto: onnx.ModelProto, path: Path) -> Path | None:
     except (ValueError, RuntimeError, OSError) as error:
         raise BadInput(f"{path} is damaged: it gives no valid place for its weights. Export it again.") from error
     if not files:
-        return None
+        return Model(proto, None, path)
     folder = path.parent.resolve()
     if all(file.is_relative_to(path.resolve().parent) for file in files.values()):
         folder = path.resolve().parent  # a download cache makes both the model and its data links into one store
@@ -149,4 +149,6 @@ def _find_data(proto: onnx.ModelProto, path: Path) -> Path | None:
                 "Download it again, or run `git lfs pull` if it came from Git."
             )
         point_at(tensor, files[location].relative_to(folder).as_posix(), offset)
-    return folder
+        if byte_count(tensor) < SMALL_BYTES:
+            embed(tensor, folder)
+    return Model(proto, folder, path, tuple(files.values()))

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from pfa_onnx.graph.nodes import copied
-from pfa_onnx.graph.storage import ALIGNMENT, TemporaryFolder, all_tensors, byte_count, embed, is_external, place_of
+from pfa_onnx.graph.storage import ALIGNMENT, TemporaryFolder, all_tensors, byte_count, embed, is_external
 from pfa_onnx.samples import Input
 
 
@@ -18,6 +18,7 @@ class Model:
     proto: onnx.ModelProto = field(repr=False)
     folder: Path | None = None  # where its external data lies, if it has any
     path: Path | None = None  # the file it was read from or saved to
+    data_files: tuple[Path, ...] = ()  # those that it was read with
     temporary: TemporaryFolder | None = field(default=None, repr=False)  # keeps `folder` from being deleted
 
     @cached_property
@@ -34,11 +35,6 @@ class Model:
     @property
     def external_tensors(self) -> list[onnx.TensorProto]:
         return [tensor for tensor in all_tensors(self.proto) if is_external(tensor)]
-
-    @property
-    def data_files(self) -> list[Path]:
-        locations = dict.fromkeys(place_of(tensor)[0] for tensor in self.external_tensors)
-        return [self.folder / location for location in locations] if self.folder else []
 
     @cached_property
     def size(self) -> int:

@@ -43,11 +43,8 @@ class _Writer:
         touched = [key for key, nodes in changes.slots.items() if nodes != [self._flat.producer[key]]]
         touched += [name for name in self._flat.stored if name in changes.dropped]
         self._changed: set[Scope] = set()
-        pending: list[Scope | None] = [*self._added, *(self._flat.scope_of[name] for name in touched)]
-        while pending:
-            if (scope_ := pending.pop()) is not None and scope_ not in self._changed:
-                self._changed.add(scope_)
-                pending.append(scope_.parent)
+        for scope in [*self._added, *(self._flat.scope_of[name] for name in touched)]:
+            self._changed.update(scope.and_enclosing())
 
     def embedded_bytes(self) -> int:
         old = sum(map(byte_count, all_tensors(self._flat.proto)))
@@ -65,7 +62,7 @@ class _Writer:
             imported = {opset.domain for opset in proto.opset_import}
             domains = {node.domain for node in self._flat.nodes_within(proto.graph.node)} - imported
             proto.opset_import.extend(helper.make_opsetid(d, v) for d, v in self._flat.opsets.items() if d in domains)
-        if self.data is not None:
+        if self.data is not None:  # what is left lies in the nodes and functions that were copied whole
             for tensor in all_tensors(proto):
                 if is_external(tensor) and not self.data.holds(tensor):
                     tensor.CopyFrom(self.data.store(tensor, self._graph.model.folder))
@@ -88,16 +85,15 @@ class _Writer:
             if tensor.name in values:
                 target.initializer.add().CopyFrom(self._tensor(tensor.name, values[tensor.name].read()))
             elif tensor.name not in dropped:
-                outgrown = self.data is not None and self._graph.model.folder is None
-                target.initializer.add().CopyFrom(self.data.store(tensor, None) if self.data and outgrown else tensor)
+                kept = self.data.store(tensor, self._graph.model.folder) if self.data else tensor
+                target.initializer.add().CopyFrom(kept)
         for name in self._added[scope]:
             self._add_constant(target, name, values[name].read())
         for node in self._nodes(scope):
             target.node.add().CopyFrom(node)
 
     def _tensor(self, name: str, array: np.ndarray) -> TensorProto:
-        tensor = numpy_helper.from_array(array, name)
-        return self.data.store(tensor, None) if self.data else tensor
+        return self.data.store_array(name, array) if self.data else numpy_helper.from_array(array, name)
 
     def _add_constant(self, target: GraphProto, name: str, array: np.ndarray) -> None:
         """A constant that a ConstantOfShape made is made by one again, if it still holds one value."""

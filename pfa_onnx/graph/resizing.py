@@ -48,11 +48,13 @@ def second_run(
         return True
 
     usual = {axis: options[size][0] for axis, size in sizes.items()}
+    if settle(usual, feeds[-1]) or (len(inputs) > 1 and settle(usual)):
+        return best
     # Doubling keeps sums right, as in a mask that covers both past and new tokens.
-    if settle(usual, feeds[-1]) or settle(usual) or settle({axis: 2 * size for axis, size in sizes.items()}):
+    if len(inputs) > 1 and settle({axis: 2 * size for axis, size in sizes.items()}):
         return best
     settle(real, feeds[-1])
-    for size, axes in together.items():
+    for size, axes in reversed(together.items()):  # the batch last, since it makes every attempt dearer
         alike = [[axis for axis in axes if axis[1] == index] for index in dict.fromkeys(index for _, index in axes)]
         for bound in [axes, *alike]:
             if all(settled[axis] in (1, size) for axis in bound):

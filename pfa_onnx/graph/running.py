@@ -122,7 +122,7 @@ class Stepper:
             if isinstance(value, np.ndarray) and not is_plain(value.dtype):
                 stored[name] = numpy_helper.from_array(value)  # text cannot be fed as an OrtValue
             elif isinstance(value, np.ndarray):
-                fed[name] = ort.OrtValue.ortvalue_from_numpy(np.require(value, requirements="CA"))
+                fed[name] = ort.OrtValue.ortvalue_from_numpy(np.require(value, requirements=["C", "A"]))
             elif value is not None:
                 fed[name] = value
         inputs = [helper.make_value_info(name, _type(value.data_type())) for name, value in fed.items()]

@@ -102,7 +102,7 @@ def embed(tensor: TensorProto, folder: Path | None) -> None:
 def read_array(tensor: TensorProto, folder: Path | None) -> np.ndarray:
     """The tensor's value. External data is mapped, and leaves memory with the array."""
     if is_external(tensor):
-        if folder is not None and is_plain(dtype_of(tensor)) and byte_count(tensor) >= SMALL_BYTES:
+        if folder is not None and is_plain(dtype_of(tensor)):
             location, offset = place_of(tensor)
             return np.asarray(np.memmap(folder / location, dtype_of(tensor), "r", offset, tuple(tensor.dims)))
         tensor = copied(tensor)
@@ -144,8 +144,16 @@ class DataFile:
             chunks = [tensor.raw_data]
         else:
             return tensor
+        return self._append(copied(tensor, without=["raw_data"]), chunks)
+
+    def store_array(self, name: str, array: np.ndarray) -> TensorProto:
+        if array.nbytes < SMALL_BYTES or not is_plain(array.dtype):
+            return self.store(numpy_helper.from_array(array, name), None)
+        tensor = TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+        return self._append(tensor, [np.ascontiguousarray(array).data])
+
+    def _append(self, tensor: TensorProto, chunks: Iterable[bytes | memoryview]) -> TensorProto:
         self._file.write(bytes(-self._file.tell() % ALIGNMENT))
-        moved = copied(tensor, without=["raw_data"])
-        point_at(moved, self._location, self._file.tell())
+        point_at(tensor, self._location, self._file.tell())
         self._file.writelines(chunks)
-        return moved
+        return tensor

@@ -31,7 +31,8 @@ def settled(draft: Draft) -> Changes:
     heirs = {draft.origin[name]: name for name in reversed([*live, *computed]) if draft.origin.get(name) in dropped}
     names = {name: origin for origin, name in heirs.items()}
     for name in names.keys() & computed.keys():
-        computed[name].name = flat.producer[names[name]].name
+        if computed[name].name:
+            computed[name].name = flat.producer[names[name]].name
     _rename(slots, names)
     return Changes(
         slots,
@@ -70,13 +71,10 @@ def _always_read(flat: Flat) -> list[str]:
         if scope.graph is not None:
             names += [value.name for value in scope.graph.output]
         elif scope.node is not None:  # a call that stays needs even the operands that its function ignores
-            inside = {name for node in _nodes_of(scope) for name in reads(node)}
+            nodes = [entry.node if isinstance(entry, Scope) else entry for entry in scope.entries]
+            inside = {name for node in filter(None, nodes) for name in reads(node)}
             names += [name for name in scope.node.input if name not in inside]
     return names
-
-
-def _nodes_of(scope: Scope) -> list[NodeProto]:
-    return [entry.node if isinstance(entry, Scope) else entry for entry in scope.entries]  # type: ignore[misc]
 
 
 def _sweep(flat: Flat, slots: dict[str, list[NodeProto]], draft: Draft) -> set[str]:

@@ -71,6 +71,11 @@ def _refusal(flat: Flat, error: Exception) -> BadInput:
                 f"The model uses the custom operator {name}, which onnxruntime cannot run. "
                 "Export it with standard ONNX operators."
             )
+    if "released onnx opset" in str(error) or "IR version" in str(error):
+        return BadInput(
+            f"The model (opset {flat.opsets.get('')}, IR version {flat.proto.ir_version}) is newer than the installed "
+            "onnxruntime. Upgrade onnxruntime, or export the model with an older opset."
+        )
     return BadInput(
         f"onnxruntime cannot run the model: {error}\n"
         "Check that it runs in onnxruntime on these samples; set the size of a dynamic input with --shape."

@@ -9,6 +9,7 @@ from pfa_onnx.graph.saving import temporary_space
 from pfa_onnx.graph.storage import TemporaryFolder
 
 HELD_BYTES = 256 << 20
+LEAST_SPILLED_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Spool:
     def keep(self, array: np.ndarray) -> Value:
         shape, dtype = array.shape, array.dtype
         self._bytes += array.nbytes
-        if self._bytes <= HELD_BYTES or array.nbytes < 1 << 16:
+        if self._bytes <= HELD_BYTES or array.nbytes < LEAST_SPILLED_BYTES:
             copy = array.copy()
             copy.flags.writeable = False
             return Value(shape, dtype, lambda: copy)
@@ -40,4 +41,4 @@ class Spool:
             folder = self._folder = self._folder or TemporaryFolder()
             name = str(self._bytes)
             (folder.path / name).write_bytes(np.ascontiguousarray(array).view(np.uint8).data)
-        return Value(shape, dtype, lambda: np.fromfile(folder.path / name, dtype).reshape(shape))
+        return Value(shape, dtype, lambda: np.asarray(np.memmap(folder.path / name, dtype, "r", shape=shape)))

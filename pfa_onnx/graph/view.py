@@ -14,7 +14,7 @@ from pfa_onnx.graph.flatten import Flat
 from pfa_onnx.graph.model import Model
 from pfa_onnx.graph.nodes import attribute, copied, outer_reads, reads, subgraphs
 from pfa_onnx.graph.running import SMALL_VALUE, Feed, Seen, assemble, constant_names
-from pfa_onnx.graph.storage import SMALL_BYTES, byte_count, dtype_of, is_external, read_array
+from pfa_onnx.graph.storage import SMALL_BYTES, byte_count, dtype_of, read_array
 from pfa_onnx.runtime import Runtime
 
 RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
@@ -168,7 +168,7 @@ class Graph:
     def _sure_shapes(self) -> dict[str, list[int | None]]:
         """Sizes that ONNX's inference proves. Two runs that agree may do so by chance."""
         ranked = {name: t for name, t in self.tensors.items() if len(t.shape) == len(t.other)}
-        small = {n: t for n, t in self.flat.stored.items() if byte_count(t) < SMALL_BYTES and not is_external(t)}
+        small = {n: t for n, t in self.flat.stored.items() if byte_count(t) < SMALL_BYTES}
         inputs = [self._declare(name, ranked[name].shape) for name in self.flat.stored if name not in small]
         for value in self.model.inputs:
             sizes = value.shape or [None] * len(ranked[value.name].shape)
