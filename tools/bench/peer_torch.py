@@ -25,15 +25,13 @@ SCOPES = ("uniform", "global")
 
 
 def pruners(case: Case, samples: Feed) -> dict[str, Pruner]:
-    net = load_timm(TIMM[case.name]) if case.name in TIMM else CifarResNet(case.model).eval()
     images = torch.tensor(samples["image"][:SAMPLES])
+    net = load_timm(TIMM[case.name]) if case.name in TIMM else _unfolded(CifarResNet(case.model), images)
     for batch in images.split(BATCH):
         # No tool gets labels, so the gradients for Taylor importance come from the model's own answers.
         logits = net(batch)
         cross_entropy(logits, logits.argmax(1)).backward()
     total = _flops(net, images[:1])
-    # Not a part of Torch-Pruning, but it needs no training and any careful user would do it.
-    batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in net.modules())
 
     def prune(importance: str, scope: str, layers: str, sparsity: float) -> Cut:
         pruned = _copy_with_gradients(net)
@@ -47,15 +45,16 @@ def pruners(case: Case, samples: Feed) -> dict[str, Pruner]:
         ).step()
 
         def write(path: Path) -> None:
+            # Not a part of Torch-Pruning, but it needs no training and any careful user would do it.
             update_bn(images.split(BATCH), pruned)
             export_classifier(pruned, images.shape[1:], str(path))
 
         return Cut(_flops(pruned, images[:1]) / total, write)
 
     # The CIFAR ResNets widen their stream by padding it, which Torch-Pruning cannot follow.
-    reaches = ("all layers", "inside blocks") if batch_norm else ("inside blocks",)
+    reaches = ("all layers", "inside blocks") if case.name in TIMM else ("inside blocks",)
     return {
-        ", ".join([*settings, "BatchNorm re-estimated"] if batch_norm else settings): partial(prune, *settings)
+        ", ".join([*settings, "BatchNorm re-estimated"]): partial(prune, *settings)
         for settings in product(IMPORTANCES, SCOPES, reaches)
     }
 
@@ -96,22 +95,40 @@ class CifarResNet(nn.Module):
             if node.op_type in ("Conv", "Gemm")
         )
         self.stem, self.classifier = convolutions[0], classifier
+        self.stem_norm = nn.BatchNorm2d(self.stem.out_channels)
         self.blocks = nn.Sequential(*map(_Block, convolutions[1::2], convolutions[2::2]))
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.classifier(self.blocks(relu(self.stem(image))).mean((2, 3)))
+        return self.classifier(self.blocks(relu(self.stem_norm(self.stem(image)))).mean((2, 3)))
 
 
 class _Block(nn.Module):
     def __init__(self, first: nn.Conv2d, second: nn.Conv2d) -> None:
         super().__init__()
         self.first, self.second = first, second
+        self.first_norm, self.second_norm = nn.BatchNorm2d(first.out_channels), nn.BatchNorm2d(second.out_channels)
         self.padding = (second.out_channels - first.in_channels) // 2
         first.stride = (2, 2) if self.padding else (1, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         shortcut = pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.padding, self.padding)) if self.padding else x
-        return relu(self.second(relu(self.first(x))) + shortcut)
+        return relu(self.second_norm(self.second(relu(self.first_norm(self.first(x))))) + shortcut)
+
+
+def _unfolded(net: CifarResNet, images: Tensor) -> nn.Module:
+    """Sets each BatchNorm to change nothing, yet hold its input's statistics, as before it was folded."""
+
+    def adopt(norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+        variance, mean = torch.var_mean(inputs[0], (0, 2, 3))
+        state = {"running_mean": mean, "running_var": variance, "bias": mean, "weight": (variance + norm.eps).sqrt()}
+        norm.load_state_dict(state, strict=False)
+
+    hooks = [module.register_forward_pre_hook(adopt) for module in net.modules() if isinstance(module, nn.BatchNorm2d)]
+    with torch.no_grad():
+        net.eval()(images)
+    for hook in hooks:
+        hook.remove()
+    return net
 
 
 def _layer(weight: Tensor, bias: Tensor) -> nn.Module:
