@@ -8,16 +8,18 @@ import numpy as np
 from pfa_onnx.graph import Model, expose
 from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.head import Head, targets
-from pfa_onnx.quality.rows import Excerpt
+from pfa_onnx.quality.rows import Excerpt, Rows
 from pfa_onnx.runtime import Runtime
 from pfa_onnx.samples import Batch, rescalings
 
 FEWEST_SAMPLES, MOST_SAMPLES = 8, 128
 ROOM = 2**14  # values looked at in each sample
 RIVALS = 10  # the runners-up that a winning class is compared with
-ABSURD_LOGITS = 40.0  # no trained model's logits spread this far on the inputs it was trained for
+ABSURD_LOGITS = 30.0  # no trained model's logits usually lie this far apart on the inputs it was trained for
 CLEAR = 3.0  # standard errors
-LEAST_GAIN = {"classes": 1.02, "detections": 1.5}
+FLOOD = 0.04  # share of a detector's positions
+LEAST_GAIN = 1.005
+LEAST_GAIN_OVER_NOTHING = 4.0  # for detectors and lines, where a wrong scaling may raise false alarms that look healthy
 
 
 @dataclass
@@ -33,12 +35,13 @@ def scaling_warning(model: Model, heads: Sequence[Head], batches: Sequence[Batch
 
     A scaling is given up once it falls behind, so right samples cost only a few runs.
     """
-    kind = heads[0].kind
-    rivals = {name: Health() for name in rescalings(batches[0].feed(), model.inputs)} if kind in LEAST_GAIN else {}
-    if not rivals:
+    first = next((head for head in heads if head.kind in ("classes", "detections")), None)
+    rivals = {name: Health() for name in rescalings(batches[0].feed(), model.inputs)}
+    if first is None or not rivals:
         return None
-    watched = [target for target in targets(heads) if target[0].pool == heads[0].pool]
-    exposed = expose(model, [head.tensor for target in watched for head in target])
+    gain = LEAST_GAIN if first.kind == "classes" and first.blank is None else LEAST_GAIN_OVER_NOTHING
+    watched = [head for head in heads if head.pool == first.pool]
+    exposed = expose(model, [head.tensor for head in watched])
     session, given = runtime.open(exposed.proto, exposed.folder), Health()
     for batch in batches:
         feed = batch.feed()
@@ -48,11 +51,10 @@ def scaling_warning(model: Model, heads: Sequence[Head], batches: Sequence[Batch
             _record(health, watched, values, batch)
         if (count := len(given.values)) < FEWEST_SAMPLES:
             continue
-        leads = {name: _lead(health, given) for name, health in rivals.items()}
-        rivals = {name: health for name, health in rivals.items() if leads[name] > count / 32 - 1}
-        means = {name: np.mean(health.values) for name, health in rivals.items() if leads[name] > CLEAR}
-        if clear := [name for name, mean in means.items() if mean > LEAST_GAIN[kind] * np.mean(given.values)]:
-            best = max(clear, key=means.__getitem__)
+        leads = {name: _lead(health, given, gain) for name, health in rivals.items()}
+        rivals = {name: health for name, health in rivals.items() if leads[name] > min(count / 32 - 1, CLEAR)}
+        if any(lead > CLEAR for lead in leads.values()):
+            best = max(rivals, key=lambda name: np.mean(rivals[name].values))
             return (
                 f"The samples look wrongly scaled: the model answers more clearly on the same images scaled as "
                 f"--preprocess {best} does. If so, the drop below is wrong too: check the scaling and run again."
@@ -62,29 +64,46 @@ def scaling_warning(model: Model, heads: Sequence[Head], batches: Sequence[Batch
     return None
 
 
-def _lead(rival: Health, given: Health) -> float:
+def _lead(rival: Health, given: Health, gain: float) -> float:
     """In standard errors of the paired difference. One answer for everything is no health, however firm."""
-    gains = np.subtract(rival.values, given.values)
+    gains = np.array(rival.values) - gain * np.array(given.values)
     if 2 * len(rival.answers) < len(given.answers) or not gains.any():
         return -np.inf
     return float(gains.mean() * np.sqrt(len(gains)) / (gains.std(ddof=1) + 1e-6))
 
 
-def _record(health: Health, watched: Sequence[Sequence[Head]], values: Mapping[str, np.ndarray], batch: Batch) -> None:
-    found = np.zeros(batch.count)
-    for heads in watched:
-        rows = Excerpt(heads, values, batch, 0, ROOM).rows
-        if not len(rows.values) or rows.values.std() > ABSURD_LOGITS:
-            continue
-        if heads[0].kind == "detections":
-            np.maximum.at(found, rows.sample, scores(heads, rows.by_head(rows.values)).max(1))
-            continue
-        # How far the winner stands out, in the row's own spread: stronger inputs alone make larger logits.
-        ranked = -np.sort(-rows.values, axis=1)
-        clarity = (ranked[:, 0] - ranked[:, 1 : 1 + RIVALS].mean(1)) / (ranked.std(1) + 1e-12)
-        answers = rows.answers(rows.values)
-        counted = answers != heads[0].blank
-        total = np.bincount(rows.sample, clarity * counted, batch.count)
-        found = total / np.maximum(1, np.bincount(rows.sample, counted, batch.count))
-        health.answers.update(answers.tolist())
-    health.values += found.tolist()
+def _record(health: Health, heads: Sequence[Head], values: Mapping[str, np.ndarray], batch: Batch) -> None:
+    if not all(_plausible(values[head.tensor]) for head in heads):
+        health.values += [0.0] * batch.count
+        return
+    kept = [(target, Excerpt(target, values, batch, 0, ROOM).rows) for target in targets(heads)]
+    if heads[0].kind == "detections":
+        health.values += _best_detections(kept, batch.count).tolist()
+    else:
+        rows = kept[0][1]
+        health.values += _clarity(rows, batch.count).tolist()
+        health.answers.update(rows.answers(rows.values).tolist())
+
+
+def _plausible(logits: np.ndarray) -> bool:
+    some = logits.ravel()[:ROOM].astype(np.float32)
+    some = some[np.isfinite(some)]
+    return bool(len(some) and np.median(np.abs(some - np.median(some))) < ABSURD_LOGITS)
+
+
+def _clarity(rows: Rows, samples: int) -> np.ndarray:
+    """How far the winner stands out, in its row's own spread: stronger inputs alone make larger logits."""
+    ranked = -np.sort(-rows.values, axis=1)
+    clarity = (ranked[:, 0] - ranked[:, 1 : 1 + RIVALS].mean(1)) / (ranked.std(1) + 1e-12)
+    return np.bincount(rows.sample, clarity, samples) / np.maximum(1, np.bincount(rows.sample, minlength=samples))
+
+
+def _best_detections(grids: Sequence[tuple[Sequence[Head], Rows]], samples: int) -> np.ndarray:
+    """Each sample's best score; zero where the detector is certain of things all over it."""
+    score = np.concatenate([scores(heads, rows.by_head(rows.values)).max(1) for heads, rows in grids])
+    sample = np.concatenate([rows.sample for _, rows in grids])
+    positions = np.concatenate([rows.stands_for for _, rows in grids])
+    best = np.zeros(samples)
+    np.maximum.at(best, sample, score)
+    flooded = np.bincount(sample, positions * (score > 0.5), samples) > FLOOD * np.bincount(sample, positions, samples)
+    return np.where(flooded & (best > 0.98) & (len(grids[0][0]) > 1), 0, best)
