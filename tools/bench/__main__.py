@@ -17,6 +17,7 @@ import sys
 from bench import results, scoring, toolbox, zoo
 from bench.cases import CASES, REAL
 from bench.measure import measure
+from bench.peers import PEERS
 from bench.places import REPO
 from bench.results import Run
 from bench.suites import QUALITY, SUITES, Rows, Suite
@@ -38,6 +39,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("command", choices=["build", "run", "show", "plot"])
     parser.add_argument("names", nargs="*", metavar="NAME", help="suites and cases")
     parser.add_argument("--no-data", action="store_true", help="with -- OPTIONS: give the product no samples")
+    parser.add_argument("--peer", choices=PEERS, help="only this peer's rows")
     chosen = parser.parse_intermixed_args(arguments[:split])
     suites = [SUITES[name] for name in chosen.names if name in SUITES]
     cases = [name for name in chosen.names if name not in SUITES]
@@ -55,7 +57,7 @@ def main(arguments: list[str]) -> None:
             suites = [Suite("One request", f"{QUALITY} reach faults", lambda: runs)]
         elif chosen.command == "run" and not chosen.names:
             parser.error("name the suites or cases to run; --help lists them")
-        report(suites or list(SUITES.values()), cases, measuring=chosen.command == "run")
+        report(suites or list(SUITES.values()), cases, chosen.peer, measuring=chosen.command == "run")
 
 
 def build(names: list[str]) -> None:
@@ -70,10 +72,13 @@ def build(names: list[str]) -> None:
                     print(zoo.fetch(file), flush=True)
 
 
-def report(suites: list[Suite], cases: list[str], measuring: bool) -> None:
+def report(suites: list[Suite], cases: list[str], peer: str | None, measuring: bool) -> None:
+    def wanted(run: Run) -> bool:
+        return (not cases or run.case in cases) and peer in (None, run.tool)
+
     done: set[Run] = set()
     for suite in suites:
-        if rows := {run: targets for run, targets in suite.rows().items() if not cases or run.case in cases}:
+        if rows := {run: targets for run, targets in suite.rows().items() if wanted(run)}:
             if measuring:
                 measure([run for run in rows if run not in done])
                 done |= rows.keys()

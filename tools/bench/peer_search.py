@@ -15,6 +15,8 @@ from bench.dataset import take
 from bench.inference import batches, open_session
 
 HELD_OUT = 128
+# The peers run the model anew for every setting, so they fit on the first of the calibration samples only.
+FITTED = 128
 TOLERANCE = 0.01
 MOST_SPARSITY = 0.95
 
@@ -34,7 +36,7 @@ def write_best(peer: str, name: str, *budgets_and_targets: str) -> None:
     case = CASES[name]
     samples = case.samples("calibration")
     held_out = take(samples, slice(-HELD_OUT, None))
-    pruners = importlib.import_module(f"bench.{peer}").pruners(case, take(samples, slice(-HELD_OUT)))
+    pruners = importlib.import_module(f"bench.{peer}").pruners(case, take(samples, slice(FITTED)))
 
     def logits(model: Path) -> np.ndarray:
         session = open_session(model)
@@ -65,7 +67,8 @@ def _meet(pruner: Pruner, budget: float) -> Cut:
             break
         # MACs go roughly with the square of the width, so their root is nearly linear in the sparsity.
         above, aim, below = np.sqrt([mild_macs, budget - TOLERANCE / 2, best.macs])
-        sparsity = float(mild + (deep - mild) * (above - aim) / (above - below))
+        # Widths are whole numbers: without a least step, the search stalls on a plateau just over the budget.
+        sparsity = float(mild + (deep - mild) * np.clip((above - aim) / (above - below), 0.1, 0.9))
         cut = pruner(sparsity)
         if cut.macs <= budget:
             best, deep = cut, sparsity

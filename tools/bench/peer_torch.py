@@ -19,13 +19,13 @@ from bench.dataset import Feed
 from bench.exports import export_classifier, load_timm
 from bench.peer_search import Cut, Pruner
 
-SAMPLES, BATCH = 128, 32
+BATCH = 32
 IMPORTANCES = {"L2": tp.importance.GroupMagnitudeImportance, "Taylor": tp.importance.GroupTaylorImportance}
 SCOPES = ("uniform", "global")
 
 
 def pruners(case: Case, samples: Feed) -> dict[str, Pruner]:
-    images = torch.tensor(samples["image"][:SAMPLES])
+    images = torch.tensor(samples["image"])
     net = load_timm(TIMM[case.name]) if case.name in TIMM else _unfolded(CifarResNet(case.model), images)
     for batch in images.split(BATCH):
         # No tool gets labels, so the gradients for Taylor importance come from the model's own answers.
