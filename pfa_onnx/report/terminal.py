@@ -57,9 +57,9 @@ def _row(layer: LayerReport) -> tuple[str, ...]:
     return (
         _shortened(printable(layer.name)),
         printable(layer.operator),
-        str(layer.width),
+        str(layer.width or "-"),  # 0 where no sample reaches the layer
         "-" if layer.pfa_count is None else str(layer.pfa_count),
-        str(layer.kept),
+        str(layer.kept) if layer.width else "-",
         f"{bar} {kept:4.0%}",
         "" if layer.move == "whole" else wording.move(layer),
     )

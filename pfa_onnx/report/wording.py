@@ -56,7 +56,7 @@ def destination(report: Report) -> str:
 def figures(report: Report) -> list[Figure]:
     latency = report.latency
     macs, *sizes = cost_figures(report.before, report.after)
-    padded = [_figure(f"MACs padded for {report.target}", *report.padded_macs)] if report.padded_macs else []
+    padded = [_figure("Padded MACs", *report.padded_macs)] if report.padded_macs else []
     time = Figure("Latency", _milliseconds(latency.before_ms), _milliseconds(latency.after_ms), _speed(report))
     return [macs, *padded, *sizes, time]
 
@@ -80,9 +80,11 @@ def facts(report: Report) -> list[tuple[str, str]]:
     )
     rows = [
         ("Drop", _drop(report.drop)),
+        ("Details", _details(report.drop)),
         ("Timed in", f"{report.latency.runtime}; {_some(shapes)}"),
         ("Samples", report.samples),
         ("Outputs", _some([f"{name}: {kind}" for name, kind in report.outputs.items()])),
+        *([("Target", f"{report.target}, which computes whole blocks of channels")] if report.padded_macs else []),
         ("Fixed", untouchable),
         *(("Note", note) for note in report.notes),
     ]
@@ -156,11 +158,18 @@ def _drop(drop: DropReport) -> str:
     sentences = [f"{points(drop.points)} points{interval}{limit}, on {drop_samples(drop)}", f"Measure: {drop.measure}"]
     if drop.before is not None and drop.after is not None:
         sentences.append(f"Score {drop.before:.2f} before, {drop.after:.2f} after")
-    details = [f"{name.replace('_', ' ')}: {value:.4g}" for name, value in drop.details.items()]
-    sentences.append("; ".join([f"Variance lost: {drop.variance_lost:.3g}%", *details]))
     if drop.synthetic:
         sentences.append("Real accuracy was not measured")
     return " ".join(map(_sentence, sentences))
+
+
+def _details(drop: DropReport) -> str:
+    parts = []
+    for key, value in {"percent_of_variance_lost": drop.variance_lost, **drop.details}.items():
+        name = key.removeprefix("percent_of_")
+        number = f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+        parts.append(f"{name.replace('_', ' ')} {number}{'' if name == key else '%'}")
+    return ", ".join(parts)
 
 
 def _speed(report: Report) -> str:

@@ -46,7 +46,8 @@ def test_each_layer_shows_its_width_count_and_move():
 def test_figures_say_what_they_were_measured_on():
     report = example(target="tensorrt-int8", padded_macs=(9_000_000, 6_000_000), notes=["Classes are now 7, 1."])
     expected = ["256 held-out", "0.25 to 1.25", "93.00", report.latency.runtime, "1x3x32x32", report.samples]
-    expected += ["logits: classes", "10% of the bytes", "tensorrt-int8 9.00 M 6.00 M 66.7%", *report.notes, *REASONS]
+    expected += ["logits: classes", "10% of the bytes", "Padded MACs 9.00 M 6.00 M 66.7%", "tensorrt-int8"]
+    expected += [*report.notes, *REASONS]
     assert [part for part in expected if part not in flowing(report)] == []
 
 

@@ -129,7 +129,8 @@ function choose(index) {
   chosen = Math.max(0, Math.min(layers.length - 1, index));
   const layer = layers[chosen];
   byId("chosen").textContent = layer.name;
-  byId("remarks").textContent = [`${layer.kept} of ${layer.width} filters kept`, ...layer.remarks].join(" · ");
+  const kept = layer.width ? [`${layer.kept} of ${layer.width} filters kept`] : [];
+  byId("remarks").textContent = [...kept, ...layer.remarks].join(" · ");
   drawSpectrum(layer);
   drawCorrelation(layer);
   return Object.assign(rows[chosen], { ariaCurrent: "true", tabIndex: 0 });
