@@ -26,7 +26,7 @@ class Mark(Enum):
 
 @dataclass(frozen=True)
 class LineUp:
-    """An operand with no labels that meets `labels`. `axes` maps their axes to its own; None is numpy's broadcasting."""
+    """An operand with no labels that meets `labels`. `axes` maps their axes to its own; None broadcasts."""
 
     node: NodeProto
     index: int

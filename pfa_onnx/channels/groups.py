@@ -24,6 +24,10 @@ class Group:
     residual: bool  # several writers, or writers and padding, meet in an Add
     heads: bool  # the units are attention heads
 
+    @property
+    def filters_per_unit(self) -> int:
+        return next(iter(self.writes.values())).shape[1]
+
 
 @dataclass(frozen=True)
 class Grouping:

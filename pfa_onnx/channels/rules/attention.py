@@ -40,18 +40,22 @@ def _contract(flow: Flow, node: NodeProto, terms: Sequence[str], result: str) ->
         summed = [axis for axis, letter in enumerate(own) if letter not in result_axes]
         places = {result_axes.index(letter): axis for axis, letter in enumerate(own) if letter in result_axes}
         labels = flow.tie(node, flow.labels.get(name), summed, "sums over them in a product of two activations")
-        if labels is None:
-            unlabelled[index] = places
-        else:
+        if labels is not None:
             lengths = [labels.shape[places[axis]] if axis in places else 1 for axis in range(len(result_axes))]
-            labelled.append(labels.transpose([places[axis] for axis in sorted(places)] + summed).reshape(lengths))
+            labels = labels.transpose([places[axis] for axis in sorted(places)] + summed).reshape(lengths)
+            if not labelled or set(varying(labels)) & set(varying(labelled[0])):
+                labelled.append(labels)
+                continue
+            # A union would fuse both operands into one unit. With one value head for all, the query heads can still go.
+            flow.pin(node, labels, "multiplies each of them with every head or channel of its other input")
+        unlabelled[index] = places
     if not labelled:
         return
     merged = flow.union(labelled)
     flow.give(node, merged)
     for index, places in unlabelled.items():
         flow.line_up(node, index, merged, places)
-    if len(labelled) > 1 and set(varying(labelled[0])) & set(varying(labelled[1])):
+    if len(labelled) > 1 or any(axis < len(result_axes) - 2 for axis in varying(merged)):
         flow.mark(Mark.HEADS, merged)
 
 

@@ -23,7 +23,7 @@ RULES: dict[str, Rule] = {}
 
 
 def register(*operators: str, inputs: Container[int] = (0,)) -> Callable[[Function], Function]:
-    """Make a function the rule of `operators`. It runs when one of `inputs` has labels; those of any other are pinned."""
+    """Make a function the rule of `operators`. It runs when one of `inputs` has labels; others' are pinned."""
 
     def add(function: Function) -> Function:
         RULES.update(dict.fromkeys(operators, Rule(function, inputs)))
