@@ -93,6 +93,14 @@ class Options:
         return next(iter(self._sizes), None)
 
     @property
+    def request(self) -> str:
+        """What chooses the size, as options."""
+        if self.asked is None:
+            return f"--max-drop {self.drop_limit:g}"
+        value = "" if self.asked in ("kl", "recipe") else f" {getattr(self, self.asked)}"
+        return f"{_flag(self.asked)}{value}{' --method paper' * self.paper}"
+
+    @property
     def paper(self) -> bool:
         return self.method == "paper"
 

@@ -10,8 +10,7 @@ from torch.nn import functional
 from pfa_onnx.finetune.lessons import Lesson
 from pfa_onnx.finetune.network import Values, to_numpy
 from pfa_onnx.graph import Graph, Layer
-from pfa_onnx.quality import Head
-from pfa_onnx.quality.detectors import scores
+from pfa_onnx.quality import Head, scores
 
 MOST_FEATURES = 8
 FEATURE_WEIGHT = 8.0  # a map holds far more to learn from than an answer does, which counts when samples are few

@@ -1,6 +1,6 @@
 """The mathematics, on arrays alone."""
 
-from pfa_onnx.pfa.least_squares import Fit, make_up, ridge_fit, wide_fit
+from pfa_onnx.pfa.least_squares import Fit, Regression, WideRegression, make_up, shrunk
 from pfa_onnx.pfa.low_rank import factorize, principal_directions
 from pfa_onnx.pfa.moments import Moments, correlation, dead_filters
 from pfa_onnx.pfa.selection import correlation_order
@@ -11,6 +11,8 @@ __all__ = [
     "Fit",
     "Moments",
     "Reader",
+    "Regression",
+    "WideRegression",
     "correlation",
     "correlation_order",
     "dead_filters",
@@ -21,7 +23,6 @@ __all__ = [
     "make_up",
     "principal_directions",
     "removal_order",
-    "ridge_fit",
+    "shrunk",
     "spectrum",
-    "wide_fit",
 ]

@@ -12,12 +12,20 @@ MOST_RIDGE = 10.0
 QUIET_SHARE = 1e-6  # of the mean variance: inputs quieter than this get no large weights
 CAUTION = 1.0  # rows of one sample are not independent, so they count for less
 TRACE_VECTORS = 8
+MOST_RIDGES = 4
+WIDE_RIDGE = 0.1
+WIDE_QUIET_SHARE = 0.1  # with few rows, many inputs only seem quiet
 
 
 @dataclass(frozen=True)
 class Fit:
     change: np.ndarray  # to add to the weights, [targets, inputs]
-    metric: np.ndarray  # the ridged covariance: what a further change of the weights would cost
+    mean: np.ndarray  # of the inputs, then the targets
+    metric: np.ndarray | None = None  # the ridged covariance: what a further change of the weights would cost
+
+    def offset(self, change: np.ndarray) -> np.ndarray:
+        """What to add to the bias, with this change of the weights."""
+        return self.mean[change.shape[1] :] - change @ self.mean[: change.shape[1]].astype(change.dtype)
 
 
 def deviations(covariance: np.ndarray) -> np.ndarray:
@@ -35,6 +43,10 @@ def ridged(covariance: np.ndarray, ridge: float) -> np.ndarray:
 def shrinkage(inputs: int, rows: int) -> float:
     """The ridge that stops a covariance from too few rows showing redundancy that is not there."""
     return LEAST_RIDGE + min(1.0, (0.5 * inputs / max(rows, 1)) ** 2)
+
+
+def shrunk(covariance: np.ndarray, rows: int) -> np.ndarray:
+    return ridged(covariance, shrinkage(len(covariance), rows) - LEAST_RIDGE)
 
 
 def ridged_cholesky(covariance: np.ndarray, ridge: float) -> np.ndarray:
@@ -61,31 +73,55 @@ def make_up(weight: np.ndarray, covariance: np.ndarray, rows: int, lost: np.ndar
     return result
 
 
-def ridge_fit(moments: Moments, centred: bool) -> Fit:
-    """Predict the targets of `moments` from its other columns.
+class Regression:
+    """Predicts the last `targets` columns of the rows from the `inputs` before them. `centred` allows an offset."""
 
-    The ridge follows the evidence: it is the ratio of what the inputs cannot explain to what they can, over the rows
-    per input. Exact twins get almost none, and a wide layer with few rows stays near its old weights.
-    """
-    covariance, cross = moments.covariance(centred), moments.cross_covariance(centred)
-    total, crowding = float(moments.target_variance(centred).sum()), len(covariance) / max(moments.rows, 1)
-    scale = deviations(covariance)
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], scale.dtype), (TRACE_VECTORS, len(scale))) * scale
-    better = min(MOST_RIDGE, max(LEAST_RIDGE, CAUTION * crowding / 2))
-    for _ in range(4):
-        ridge = better
-        change, echoes = np.split(solve(ridged_cholesky(covariance, ridge), np.vstack([cross, signs])), [len(cross)])
-        freedom = len(scale) - ridge * float(np.sum(echoes * signs)) / TRACE_VECTORS  # Hutchinson's estimate
-        left = max(0.0, total - float(np.sum(change * cross)) - ridge * float(np.sum((change * scale) ** 2)))
-        noise = left / max(1 - freedom / max(moments.rows, 1), 0.02)
-        better = min(MOST_RIDGE, max(LEAST_RIDGE, CAUTION * crowding * noise / max(total - noise, 0.01 * total, 1e-30)))
-        if 0.4 < better / ridge < 2.5:
-            break
-    return Fit(change, ridged(covariance, ridge))
+    def __init__(self, inputs: int, targets: int, centred: bool) -> None:
+        self._moments, self._centred = Moments(inputs + targets, targets, np.float32), centred
+        self.add = self._moments.add
+
+    def fit(self) -> Fit:
+        """The ridge follows the evidence: what the inputs cannot explain over what they can, times inputs per row.
+
+        So exact twins get almost none, and a wide layer with few rows stays near its old weights.
+        """
+        moments, centred, rows = self._moments, self._centred, max(self._moments.rows, 1)
+        covariance, cross = moments.covariance(centred), moments.cross_covariance(centred)
+        total, crowding = float(moments.target_variance(centred).sum()), CAUTION * len(covariance) / rows
+        scale = deviations(covariance)
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], scale.dtype), (TRACE_VECTORS, len(scale))) * scale
+        better = crowding / 2
+        for _ in range(MOST_RIDGES):
+            ridge = float(np.clip(better, LEAST_RIDGE, MOST_RIDGE))
+            solved = solve(ridged_cholesky(covariance, ridge), np.vstack([cross, signs]))
+            change, echoes = np.split(solved, [len(cross)])
+            freedom = len(scale) - ridge * float(np.sum(echoes * signs)) / TRACE_VECTORS  # Hutchinson's estimate
+            left = max(0.0, total - float(np.sum(change * cross)) - ridge * float(np.sum((change * scale) ** 2)))
+            noise = left / max(1 - freedom / rows, 0.02)
+            better = crowding * noise / max(total - noise, 0.01 * total, 1e-30)
+            if 0.4 < np.clip(better, LEAST_RIDGE, MOST_RIDGE) / ridge < 2.5:
+                break
+        return Fit(change, moments.mean, ridged(covariance, ridge))
 
 
-def wide_fit(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The same change of weights for far more inputs than rows, through the rows' own products."""
-    variance = np.mean(inputs**2, axis=0)
-    scaled = inputs / (variance + QUIET_SHARE * (variance.mean() or 1))
-    return solve(ridged_cholesky(scaled @ inputs.T, 0.1), targets.T) @ scaled
+class WideRegression:
+    """The same for far more inputs than rows: it keeps the rows, and solves through their products."""
+
+    def __init__(self, inputs: int, targets: int, centred: bool) -> None:
+        self._inputs, self._centred = inputs, centred
+        self._rows: list[np.ndarray] = []
+        self._weights: list[float] = []
+
+    def add(self, rows: np.ndarray, weight: float = 1.0) -> None:
+        self._rows.append(rows)
+        self._weights += [weight] * len(rows)
+
+    def fit(self) -> Fit:
+        rows, weights = np.concatenate(self._rows), np.array(self._weights, np.float32)
+        mean = weights @ rows / weights.sum()
+        rows -= mean * self._centred
+        rows *= np.sqrt(weights)[:, None]
+        inputs, targets = np.split(rows, [self._inputs], axis=1)
+        variance = np.einsum("ij,ij->j", inputs, inputs)
+        scaled = inputs / (variance + WIDE_QUIET_SHARE * (variance.mean() or 1))
+        return Fit(solve(ridged_cholesky(scaled @ inputs.T, WIDE_RIDGE), targets.T) @ scaled, mean)

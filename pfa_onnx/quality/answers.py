@@ -2,7 +2,7 @@
 
 Counting changed answers is too noisy on a hundred samples, and too kind on training data, where no answer is close.
 So both models' logits are softened until near misses count too, each by its own mean margin: logits that only shrink
-change no answer. The factors below were chosen against true drops on the benchmark; docs/drop.md has the comparison.
+change no answer. The factors below were chosen against true drops on the benchmark.
 """
 
 import numpy as np

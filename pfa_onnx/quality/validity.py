@@ -80,7 +80,10 @@ def _checker_fault(model: Model, *, full: bool) -> str | None:
             onnx.checker.check_model(model.proto, full_check=full)
         else:  # only by path does the checker find external data
             with tempfile.TemporaryDirectory(prefix="pfa-onnx-") as folder:
-                onnx.checker.check_model(model.path or save(model, Path(folder) / "model.onnx").path, full_check=full)
+                path = model.path or Path(folder) / "model.onnx"
+                if model.path is None:
+                    save(model, path)
+                onnx.checker.check_model(path, full_check=full)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return " ".join(str(error).split())[:300]
     return None

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import onnx
+from threadpoolctl import ThreadpoolController
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, at import
 import onnxruntime as ort
@@ -27,6 +29,7 @@ class RunError(RuntimeError):
     def __init__(self, error: Exception) -> None:
         reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|h):\d+ .*?\) (?:const )?", "", str(error))
         super().__init__(" ".join(reason.split())[:300])
+        self.out_of_memory = bool(re.search(r"out of memory|failed to allocate|alloc_failed|bad_alloc", reason.lower()))
 
 
 class Session:
@@ -43,6 +46,11 @@ class Session:
             return dict(zip(self.outputs, self.raw.run(None, needed)))
         except Exception as error:  # onnxruntime's exceptions share no narrower base
             raise RunError(error) from error
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def available_cores() -> int:
@@ -91,6 +99,11 @@ class Runtime:
             raise RunError(error) from error
         session._model_bytes = None  # kept only to change providers later, and as large as the weights
         return Session(session)
+
+    def compute(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """`map` for linear algebra: the workers share the cores, where each would otherwise ask BLAS for them all."""
+        with _blas().limit(limits=max(1, self.threads // self.workers), user_api="blas"):
+            yield from self.map(function, items)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`function` over `items` on the workers, in order, never more than a few results ahead."""

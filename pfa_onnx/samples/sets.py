@@ -95,6 +95,9 @@ class Samples:
         """How many samples there are when near-duplicates count once."""
         return len(np.unique(self.scenes))
 
+    def unlabelled(self) -> "Samples":
+        return replace(self, table=replace(self.table, labels=None))
+
     def batches(self, size: int) -> list[Batch]:
         """The samples in order, at most `size` to a batch, unless the model fixes its batch size."""
         fixed = self.table.fixed_batch

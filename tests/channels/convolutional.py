@@ -221,9 +221,9 @@ def grid_sample(net: Net, x: Map) -> Map:
 
 def flatten(net: Net, x: Map, perm: tuple[int, ...] = (0, 1, 2, 3)) -> Map:
     """A spatial Flatten before a Gemm, whose result is added to a map."""
-    corner = net.transpose(net.slice(net.slice(x, 2, 0, 4), 3, 0, 3), *perm)
-    rows = net.pick(lambda: net.op("Flatten", corner), lambda: net.reshape(corner, -1, 12 * x.channels))()
-    scores = net.op("Gemm", rows, net.weight(8, 12 * x.channels, fan_in=12 * x.channels), np.zeros(8), transB=1)
+    corner = net.transpose(net.slice(net.slice(x, 2, 0, 2), 3, 0, 2), *perm)
+    rows = net.pick(lambda: net.op("Flatten", corner), lambda: net.reshape(corner, -1, 4 * x.channels))()
+    scores = net.op("Gemm", rows, net.weight(8, 4 * x.channels, fan_in=4 * x.channels), np.zeros(8), transB=1)
     return net.same("Add", net.conv(Map("x", 3), 8), net.listed("Unsqueeze", scores, axes=[2, 3]))
 
 

@@ -1,6 +1,7 @@
 """Checks of a cut that need no expected values."""
 
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -102,7 +103,8 @@ def assert_sizes_as_told(found: Found, kept: Kept, after: Graph) -> None:
 
 def assert_twins_are_removed(planted: Model, data: list[Feed], unseen: Feed, macs: float = 0.8) -> Report:
     """Oracle two: the whole pipeline meets the budget, and the outputs stay within 2%."""
-    model, report = prune(planted.proto, data, macs=macs, factorize=False, round_to=1, threads=1, device="cpu")
+    with patch("pfa_onnx.pipeline.timing.latencies", return_value=[1.0, 1.0]):  # most of a small run
+        model, report = prune(planted.proto, data, macs=macs, factorize=False, round_to=1, threads=1, device="cpu")
     assert report.after.macs <= macs * report.before.macs
     assert_same(outputs(load(model), [unseen]), outputs(planted, [unseen]), 0.02)
     return report

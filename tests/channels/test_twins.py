@@ -11,8 +11,7 @@ from tests.patterns import CUTTABLE, Pattern, build, plant_twins
 def test_the_target_loses_its_twins(pattern: Pattern) -> None:
     net = Net(0, max(pattern.since, 17), dynamic=False, uniform=True)
     found = find(build([pattern], net, 16), [net.feed()])
-    # Twins in the target alone would often be too few of the MACs, so every group gets them.
-    planted = plant_twins(found, found.channels.groups)
+    planted = plant_twins(found, [group for group in found.channels.groups if pattern.target in group.writes])
     report = assert_twins_are_removed(planted, [net.feed() for _ in range(64)], net.feed())
     target = next(layer for layer in report.layers if layer.name == pattern.target)
     assert target.kept < target.width

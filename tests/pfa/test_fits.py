@@ -49,24 +49,27 @@ def test_a_given_order_is_kept():
 @pytest.mark.parametrize("rows", [60, 5000])
 def test_an_exact_relation_is_recovered_even_from_few_rows(rows):
     inputs, truth = np.random.default_rng(0).normal(5, 1, (rows, 20)).astype(np.float32), correlated(4, 20)
-    moments = pfa.Moments(24, targets=4, dtype=np.float32)
-    moments.add(np.hstack([inputs, inputs @ truth.T + 3]))
-    np.testing.assert_allclose(pfa.ridge_fit(moments, centred=True).change, truth, atol=0.02)
+    regression = pfa.Regression(20, 4, centred=True)
+    regression.add(np.hstack([inputs, inputs @ truth.T + 3]))
+    np.testing.assert_allclose(regression.fit().change, truth, atol=0.02)
 
 
 def test_noise_is_not_fitted():
     rows = np.random.default_rng(0).normal(size=(120, 150)).astype(np.float32)
-    moments = pfa.Moments(150, targets=50, dtype=np.float32)
-    moments.add(rows)
+    regression = pfa.Regression(100, 50, centred=True)
+    regression.add(rows)
     plain = np.linalg.lstsq(rows[:, :100], rows[:, 100:])[0]
-    assert np.linalg.norm(pfa.ridge_fit(moments, centred=True).change) < 0.2 * np.linalg.norm(plain)
+    assert np.linalg.norm(regression.fit().change) < 0.2 * np.linalg.norm(plain)
 
 
 def test_a_wide_fit_predicts_new_rows():
     random = np.random.default_rng(0)
     inputs = (random.normal(size=(120, 5)) @ random.normal(size=(5, 900))).astype(np.float32)
-    targets = inputs[:, :3]
-    np.testing.assert_allclose(inputs[100:] @ pfa.wide_fit(inputs[:100], targets[:100]).T, targets[100:], atol=0.1)
+    targets = inputs[:, :3] + 7
+    regression = pfa.WideRegression(900, 3, centred=True)
+    regression.add(np.hstack([inputs, targets])[:100])
+    fit = regression.fit()
+    np.testing.assert_allclose(inputs[100:] @ fit.change.T + fit.offset(fit.change), targets[100:], atol=0.1)
 
 
 def factor_error(weight, metric, first, second):

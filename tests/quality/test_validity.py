@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
+import onnx
 import pytest
 
+from pfa_onnx.graph import load
 from pfa_onnx.quality import Invalid, verify
 from tests.quality.models import changed, dense, noisy, normal, suppressing_detector
 from tests.support import RUNTIME, parse, random_feed, run
@@ -64,3 +68,9 @@ def test_a_length_that_depends_on_the_data_may_change():
     pruned = changed(original, class_b=lambda bias: bias + 1)
     assert run(original, feed)["y"].shape != run(pruned, feed)["y"].shape
     verify(original, pruned, [feed], RUNTIME)
+
+
+def test_a_model_with_external_data_is_checked_by_path(tmp_path):
+    onnx.save(changed(CONVS).proto, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    original = load(tmp_path / "model.onnx")
+    check(original, replace(original, path=None))

@@ -1,0 +1,8 @@
+"""One pass over the samples: each layer's responses, and the inputs that it reads."""
+
+from pfa_onnx.observe.inputs import Block, Inputs, kernel_blocks
+from pfa_onnx.observe.observation import Observation, observe
+from pfa_onnx.observe.responses import Responses
+from pfa_onnx.observe.rows import evenly_loud, real_rows
+
+__all__ = ["Block", "Inputs", "Observation", "Responses", "evenly_loud", "kernel_blocks", "observe", "real_rows"]

@@ -1,0 +1,26 @@
+"""Refuse, before any work, a path that cannot be written or that would overwrite something the job reads or writes."""
+
+import os
+from typing import Any
+
+from pfa_onnx.errors import BadInput
+from pfa_onnx.files import check_writable
+from pfa_onnx.graph import Model, check_destination
+from pfa_onnx.options import Options
+from pfa_onnx.report import check_report_path
+
+
+def check_destinations(model: Model, data: Any, options: Options) -> None:
+    output = None if options.dry_run else options.output
+    if output is not None:
+        check_destination(output, model)
+    for path in options.reports:
+        check_report_path(path)
+    if options.save_samples is not None:
+        check_writable(options.save_samples)
+    read = {"the model": model.path, "--data": data, "--eval-data": options.eval_data, "--labels": options.labels}
+    taken = {os.path.realpath(path): role for role, path in read.items() if isinstance(path, str | os.PathLike)}
+    written = [("-o", output), ("--save-samples", options.save_samples), *(("--report", p) for p in options.reports)]
+    for role, target in written:
+        if target is not None and (other := taken.setdefault(os.path.realpath(target), role)) != role:
+            raise BadInput(f"{role} {target} would overwrite the file of {other}. Choose another path.")

@@ -1,0 +1,133 @@
+"""From what the user gave to a traced model, and samples on both sides of the split."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from pfa_onnx.channels import find_channels
+from pfa_onnx.classes import keep_classes, of_classes
+from pfa_onnx.errors import BadInput
+from pfa_onnx.graph import Feed, Model, find_layers, trace
+from pfa_onnx.moves import real_costs
+from pfa_onnx.options import Options
+from pfa_onnx.progress import Progress
+from pfa_onnx.quality import find_heads
+from pfa_onnx.runtime import RunError, Runtime
+from pfa_onnx.samples import Samples, looks_like_image, read_samples, shuffled, split, synthesize
+from pfa_onnx.subject import Subject
+
+SAVE_SOME = (
+    "Save a few hundred, as the model takes them: numpy.save('samples.npy', batch), then add --data samples.npy."
+)
+SYNTHETIC_MACS = 5e10  # for each scaling
+SYNTHETIC_VALUES = 2**24
+SYNTHETIC_PICTURES = (160, 640)  # fewest and most
+SYNTHETIC_NOISE = (32, 2048)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The samples under each scaling. Real ones have only their own."""
+
+    all: Samples
+    fit: list[Samples]
+    held_out: list[Samples]
+    noise: bool = False
+
+    @property
+    def synthetic(self) -> bool:
+        return self.all.synthetic
+
+
+def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tuple[Subject, Evidence]:
+    if data is None:
+        return _without_data(model, options, runtime)
+
+    def read(source: Any, labels: Any) -> Samples:
+        found = read_samples(
+            source,
+            model.inputs,
+            model.metadata,
+            model_path=model.path,
+            preprocess=options.preprocess,
+            labels=labels,
+            shapes=options.shapes,
+        )
+        return found if options.classes is None else of_classes(found, options.classes)
+
+    # The labels belong to the samples that the drop is measured on.
+    samples = read(data, options.labels if options.eval_data is None else None)
+    if options.eval_data is None:
+        fit, held_out = split(samples, options.seed)
+    else:
+        fit, held_out = (shuffled(each, options.seed) for each in (samples, read(options.eval_data, options.labels)))
+    subject = examine(model, fit, options, runtime)
+    if options.classes is not None:
+        narrowed = keep_classes(subject.graph, list(subject.layers.values()), subject.heads, options.classes)
+        kinds = {head.output: "classes" for head in subject.heads} | dict(options.outputs)
+        subject = examine(narrowed, fit, replace(options, outputs=kinds), runtime)
+    return subject, Evidence(samples, [fit], [held_out])
+
+
+def examine(model: Model, samples: Samples, options: Options, runtime: Runtime) -> Subject:
+    first = samples[:2].batches(2)[0]
+    graph = trace(model, [first.feed()], runtime)
+    layers = find_layers(graph)
+    feeds = [batch.feed() for batch in samples[:8].batches(4)]
+    return Subject(
+        graph,
+        first.width,
+        {layer.name: layer for layer in layers},
+        find_channels(graph, layers),
+        find_heads(graph, layers, feeds, runtime, options.outputs),
+        runtime,
+        options.memory_bytes,
+        options.seed,
+        Progress(options.progress),
+    )
+
+
+def _without_data(model: Model, options: Options, runtime: Runtime) -> tuple[Subject, Evidence]:
+    needing = {
+        "--method paper": options.paper,
+        f"--{options.asked}": options.asked not in (None, "kl"),
+        "--finetune": options.finetune,
+        "--classes": options.classes is not None,
+        "--labels": options.labels is not None,
+        "--eval-data": options.eval_data is not None,
+        "--preprocess": options.preprocess is not None,
+        "--save-samples": options.save_samples is not None,
+    }
+    if flag := next((flag for flag, given in needing.items() if given), None):
+        raise BadInput(f"{flag} needs real sample inputs.\n{SAVE_SOME}")
+
+    def accepts(feed: Feed) -> bool:
+        try:
+            runtime.open(model.proto, model.folder, optimize=False)(feed)
+        except RunError:
+            return False
+        return True
+
+    def make(count: int, pictures: bool) -> list[Samples]:
+        inputs, seed = model.inputs, options.seed
+        sets = synthesize(
+            inputs, model.metadata, options.shapes, pictures=pictures, count=count, seed=seed, accepts=accepts
+        )
+        return list(sets.values())
+
+    subject = examine(model, make(8, looks_like_image(model.inputs))[0], options, runtime)
+    pictures = looks_like_image(model.inputs) and _classifies(subject)
+    macs = real_costs(subject.graph, subject.traced_samples).macs
+    values = sum(subject.positions(name, 1) for name in subject.graph.inputs)
+    affordable = min(SYNTHETIC_MACS / max(macs, 1), SYNTHETIC_VALUES / values)
+    sets = make(int(np.clip(affordable, *(SYNTHETIC_PICTURES if pictures else SYNTHETIC_NOISE))), pictures)
+    border = len(sets[0]) * 3 // 4
+    return subject, Evidence(sets[0], [each[:border] for each in sets], [each[border:] for each in sets], not pictures)
+
+
+def _classifies(subject: Subject) -> bool:
+    """One row of class scores for each sample."""
+    shapes = [(head, subject.graph.tensors[head.tensor].shape) for head in subject.heads]
+    return all(h.kind == "classes" and prod(shape) == shape[h.axis] * subject.traced_samples for h, shape in shapes)

@@ -1,0 +1,101 @@
+"""The whole job."""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import onnx
+
+from pfa_onnx import finetune
+from pfa_onnx.errors import CannotMeet
+from pfa_onnx.graph import Model, in_memory, load, save
+from pfa_onnx.moves import find_scope
+from pfa_onnx.options import FilePath, Options
+from pfa_onnx.pipeline import replay, sizing
+from pfa_onnx.pipeline.destinations import check_destinations
+from pfa_onnx.pipeline.preparation import prepare
+from pfa_onnx.pipeline.reporting import make_report
+from pfa_onnx.pipeline.retry import on_the_device
+from pfa_onnx.pipeline.study import Study, Trial
+from pfa_onnx.quality import Invalid, verify
+from pfa_onnx.recipe import Recipe
+from pfa_onnx.report import Report, read_recipe, write_report
+from pfa_onnx.runtime import choose_runtime
+from pfa_onnx.samples import save_samples
+from pfa_onnx.subject import Subject
+
+
+class Pruned(NamedTuple):
+    model: onnx.ModelProto
+    report: Report
+
+
+def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> Pruned:
+    """Prune `model`, a path or a ModelProto, on the sample inputs in `data`.
+
+    The keywords are the command line's options, listed in `Options`: `prune(model, data, macs=0.5)`. Nothing is written
+    without `output` or `reports`. Raises BadInput or CannotMeet.
+    """
+    started, options = time.perf_counter(), _settled(Options(**given), data)
+    original = load(model)
+    check_destinations(original, data, options)
+    subject, evidence = prepare(original, data, options, choose_runtime(options.device, options.threads))
+    scope = find_scope(subject, options, evidence.synthetic)
+    if isinstance(options.recipe, Recipe):
+        recipe, scope = replay.fitted(options.recipe, subject, scope)
+        options = replace(options, recipe=recipe)
+
+    def search(subject: Subject) -> tuple[Study, Trial]:
+        study = Study(subject, evidence, scope, options)
+        return study, sizing.answer(study)
+
+    study, trial = on_the_device(subject, search)
+    trial, notes = _fine_tuned(study, trial)
+    sizing.check_limit(study, trial)
+    _verify(subject, trial.model)
+    report = make_report(original, study, trial, notes)
+
+    result = trial.model
+    if options.save_samples is not None:
+        save_samples(evidence.all, options.save_samples)
+    if options.output is not None and not options.dry_run:
+        result = save(result, options.output)
+        report = replace(report, output=str(options.output))
+    report = replace(report, seconds=time.perf_counter() - started)
+    for path in options.reports:
+        write_report(report, path)
+    return Pruned(in_memory(result) if report.output is None else result.proto, report)
+
+
+def _settled(options: Options, data: Any) -> Options:
+    if options.finetune:
+        finetune.require()
+    if options.recipe is not None and not isinstance(options.recipe, Recipe):
+        return replace(options, recipe=read_recipe(options.recipe))
+    return replace(options, kl=True) if data is None and options.asked is None else options
+
+
+def _fine_tuned(study: Study, trial: Trial) -> tuple[Trial, list[str]]:
+    subject, steps = study.subject, study.options.finetune
+    if not steps or trial.model is subject.graph.model:
+        return trial, []
+    cut, fit = study.traced(trial.model), study.evidence.fit[0]
+    tuned = finetune.train(
+        subject.graph, cut, subject.heads, fit, steps, subject.runtime, subject.progress, subject.seed
+    )
+    after = study.judge(trial.recipe, tuned.model)
+    if after.drop.points > trial.drop.points:
+        return trial, [*tuned.notes, "The fine-tuned model did worse on the held-out samples, so the repair was kept."]
+    return after, [*tuned.notes, f"Before fine-tuning, the drop was {trial.drop.points:.2f}."]
+
+
+def _verify(subject: Subject, model: Model) -> None:
+    if model is subject.graph.model:
+        return
+    try:
+        verify(subject.graph.model, model, subject.graph.probing_feeds, subject.runtime)
+    except Invalid as fault:
+        raise CannotMeet(
+            f"The pruned model failed its check, so nothing was written: {fault}\n"
+            "This is a fault of pfa-onnx. To get past it, protect the layers near that node with --keep."
+        ) from fault

@@ -1,0 +1,150 @@
+"""A model that has been observed: the probes and trials that a search may call on."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from pfa_onnx.errors import BadInput
+from pfa_onnx.files import load_function
+from pfa_onnx.graph import Graph, Model, trace
+from pfa_onnx.moves import Catalogue, Scope, cost_model, probe, real_costs, recipe_floors
+from pfa_onnx.observe import observe
+from pfa_onnx.options import Options
+from pfa_onnx.pipeline.preparation import Evidence
+from pfa_onnx.plan import TARGETS, Key, Sizes, recipe_of, sizes_of
+from pfa_onnx.quality import Drop, Reference
+from pfa_onnx.recipe import Costs, Recipe
+from pfa_onnx.repair import Cut, build, draft, refit
+from pfa_onnx.samples import Samples
+from pfa_onnx.shelf import Shelf
+from pfa_onnx.subject import Subject
+
+PROBE_SAMPLES = 32
+# Without real samples, the guard alone sees too little: at a wrong scaling a model gives one answer with a huge margin.
+PICTURES_VARIANCE = 1.0  # percent that may be lost, on every scaling
+NOISE_VARIANCE = 0.01
+ROWS_PER_INPUT = {"kl": 8, "energy": 8}  # of a repair: these cuts are shallow
+ROWS_PER_INPUT_OTHERWISE = 32
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: Recipe
+    model: Model
+    drop: Drop  # the worst over the scalings
+    strain: float  # the drop, as a share of what is allowed
+
+
+class Study:
+    def __init__(self, subject: Subject, evidence: Evidence, scope: Scope, options: Options) -> None:
+        self.subject, self.evidence, self.scope, self.options = subject, evidence, scope, options
+        self.fit = [subject.batches(samples) for samples in evidence.fit]
+        metric = load_function(options.metric) if isinstance(options.metric, str) else options.metric
+        # First, as it checks the labels and the metric. A metric's score does not depend on the scaling.
+        self.references = [
+            self._reference(samples, metric=None if number else metric)
+            for number, samples in enumerate(evidence.held_out)
+        ]
+        score, limit = self.references[0].score, options.drop_limit
+        if metric is not None and score is not None and limit is not None and 0 <= score <= limit:
+            raise BadInput(
+                f"The metric gives the original {score:g}, so a drop of {limit:g} would allow anything. "
+                "Return points from 0 to 100, or lower --max-drop."
+            )
+        self.costs = cost_model(subject, scope.branches, TARGETS[options.target])
+        self.before = real_costs(subject.graph, subject.traced_samples)
+        self._shelf = Shelf(subject.memory // 4)
+        self.observation = observe(subject, self.fit, () if options.paper else scope.readers, self._shelf)
+
+    def _reference(self, samples: Samples, metric: Callable[[str], float] | None = None) -> Reference:
+        subject = self.subject
+        return Reference(subject.graph.model, subject.heads, subject.batches(samples), subject.runtime, metric=metric)
+
+    @cached_property
+    def floors(self) -> dict[str, int]:
+        """The fewest units that each group in scope may keep."""
+        options, groups = self.options, self.scope.groups
+        if isinstance(options.recipe, Recipe):
+            return dict(options.recipe.units)
+        if options.asked in ("kl", "energy"):
+            floors = recipe_floors(self.observation, groups, options.energy)
+            sized_by_probes = options.kl and options.drop_limit is not None and not options.paper
+            return floors | {group.key: 1 for group in groups if group.heads and sized_by_probes}
+        return {group.key: 1 for group in groups}
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(
+            self.subject, self.observation, self.scope, self.options, self.floors, self._shelf, self.evidence.noise
+        )
+
+    @cached_property
+    def _probe_references(self) -> list[Reference]:
+        """On the last samples of the fit, which the observation of most layers' inputs did not use."""
+        count = max(8, min(PROBE_SAMPLES, len(self.evidence.fit[0]) // 6) // len(self.fit))
+        return [self._reference(samples[-count:].unlabelled()) for samples in self.evidence.fit]
+
+    def probe(self, sizes: Sizes) -> dict[Key, float]:
+        swaps = {key: self.catalogue.swaps(key, size) for key, size in sizes.items()}
+        return probe(self.subject, self._probe_references, swaps)
+
+    def _cut(self, recipe: Recipe) -> Cut:
+        catalogue = self.catalogue
+        return Cut(
+            catalogue.removed_units(recipe),
+            recipe.ranks,
+            {name: catalogue.principals[name].emphasis for name in recipe.ranks},
+            {name: partial(catalogue.silenced, name) for name in recipe.removed},
+            frozenset(node for name in recipe.removed for node in self.scope.branches[name]),
+        )
+
+    def draft(self, sizes: Sizes) -> Model:
+        if not sizes:
+            return self.subject.graph.model
+        cut = self._cut(recipe_of(sizes))
+        return draft(self.subject, cut) if self._repairs or cut.ranks else build(self.subject, cut, {})
+
+    @property
+    def _repairs(self) -> bool:
+        return self.options.repair and not self.options.paper
+
+    def trial(self, sizes: Sizes) -> Trial:
+        """Cut, repair and measure, always from the original."""
+        recipe, subject = recipe_of(sizes), self.subject
+        if not sizes:
+            return self.judge(recipe, subject.graph.model)
+        cut = self._cut(recipe)
+        if self._repairs:
+            rows = ROWS_PER_INPUT.get(self.options.asked or "", ROWS_PER_INPUT_OTHERWISE)
+            swaps = refit(subject, self.fit, cut, rows)
+        else:
+            swaps = {name: partial(self.catalogue.at_rank, name, rank) for name, rank in recipe.ranks.items()}
+        return self.judge(recipe, build(subject, cut, swaps))
+
+    def judge(self, recipe: Recipe, model: Model) -> Trial:
+        drops = [reference.drop(model) for reference in self.references]
+        worst, variance = max(drops, key=lambda drop: drop.points), max(drop.variance_lost for drop in drops)
+        limit = self.options.drop_limit
+        strain = 0 if limit is None else worst.points / max(limit, 1e-6)
+        if self.evidence.synthetic and limit is not None:
+            strain = max(strain, variance / (NOISE_VARIANCE if self.evidence.noise else PICTURES_VARIANCE))
+        if os.environ.get("X_LOG"):
+            print(
+                "trial",
+                self.costs.total(sizes_of(recipe)) / self.costs.whole,
+                worst.points,
+                worst.error,
+                variance,
+                flush=True,
+            )
+        return Trial(recipe, model, replace(worst, variance_lost=variance), float(np.nan_to_num(strain, nan=np.inf)))
+
+    def traced(self, model: Model) -> Graph:
+        graph = self.subject.graph
+        return graph if model is graph.model else trace(model, graph.probing_feeds, self.subject.runtime)
+
+    def count(self, model: Model) -> Costs:
+        return real_costs(self.traced(model), self.subject.traced_samples)

@@ -1,0 +1,90 @@
+"""The searches along one number: for a budget that a real file must meet, and for the guard."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from pfa_onnx.plan.move import Sizes
+
+T = TypeVar("T")
+
+HALVINGS = 40
+AIM = 0.85  # of the limit: a trial just over it is wasted
+GOOD_ENOUGH = 0.7
+GROWTH = 0.85  # the drop grows as about this power of the expected error
+
+
+def sweep(sizes_at: Callable[[float], Sizes], fits: Callable[[Sizes], bool]) -> Sizes:
+    """The sizes at the largest energy that `fits`, or at the least."""
+    low, high = 0.0, 1.0
+    if fits(sizes_at(high)):
+        return sizes_at(high)
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if fits(sizes_at(middle)) else (low, middle)
+    return sizes_at(low)
+
+
+def meet(
+    plan: Callable[[float], tuple[Sizes, float]],
+    real: Callable[[Sizes], float],
+    budget: float,
+    slack: float,
+    attempts: int,
+) -> tuple[Sizes, float]:
+    """Sizes whose `real` cost is within `budget`, and that cost; else the nearest found.
+
+    `plan` meets an aim as far as it can, and gives the cost it expects. The aim moves by as much as that proves wrong.
+    A result more than `slack` (a share) below the budget is tried again, too.
+    """
+    aim, found = budget, []
+    for _ in range(attempts):
+        sizes, expected = plan(aim)
+        if any(sizes == earlier for earlier, _ in found):
+            break
+        cost = real(sizes)
+        found.append((sizes, cost))
+        if budget * (1 - slack) <= cost <= budget or (cost > budget and expected > aim):
+            break
+        aim = expected * budget / cost * (1 - min(slack, 0.1) / 3 if slack < 1 else 0.9995 ** len(found))
+    return min(found, key=lambda pair: (pair[1] > budget, abs(pair[1] - budget)))
+
+
+def guard(
+    plan: Callable[[float], tuple[Sizes, float]],
+    trial: Callable[[Sizes], tuple[T, float]],
+    allowed: float,
+    trials: int,
+) -> T | None:
+    """The result of the deepest trial that holds, or None.
+
+    `plan` gives the sizes for an `allowed` error, and how much of it they use. `trial` gives a result and its strain:
+    the drop as a share of the limit.
+    """
+    best: T | None = None
+    held: tuple[float, float] | None = None  # the error used, and the strain
+    failed: tuple[float, float] | None = None
+    tried: list[Sizes] = []
+    for remaining in reversed(range(trials)):
+        sizes, used = plan(allowed)
+        if not sizes or sizes in tried:
+            break
+        tried.append(sizes)
+        result, strain = trial(sizes)
+        point = max(used, 1e-15), float(np.clip(np.nan_to_num(strain, nan=1e3), 0.02, 1e3))
+        if strain <= 1:
+            best, held = result, point
+            if strain >= GOOD_ENOUGH:
+                break
+        else:
+            failed = point
+        del result
+        if held and failed:
+            (low, low_strain), (high, high_strain) = np.log([held, failed])
+            allowed = float(np.exp(low + (high - low) * (np.log(AIM) - low_strain) / (high_strain - low_strain)))
+        elif held:
+            allowed = max(allowed, point[0]) * min(8, (AIM / point[1]) ** (1 / GROWTH))
+        else:  # the last trial must hold, so it aims lower
+            allowed = point[0] * ((AIM if remaining > 1 else AIM / 2) / point[1]) ** (1 / GROWTH)
+    return best
