@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Analysis", "BadInput", "CannotMeet", "Costs", "PfaError", "Pruned", "Recipe", "Report", "analyze", "prune"]
 
-# numpy and scipy each bring an OpenBLAS whose idle threads would spin on the cores that the other, or onnxruntime, needs.
+# numpy and scipy each bring an OpenBLAS whose idle threads would spin on the cores that the others need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 _HOMES = {"Analysis": "pipeline", "analyze": "pipeline", "Pruned": "pipeline", "prune": "pipeline", "Report": "report"}

@@ -15,7 +15,7 @@ FilePath = str | PathLike[str]
 SIZES = ("kl", "energy", "macs", "params", "size", "speedup", "recipe")
 CHOICES = {
     "method": ("auto", "paper"),
-    "select": ("readers", "l1max", "l1min", "absmax", "absmin"),
+    "select": ("readers", "l1max", "l1min", "absmax", "absmin", "random"),
     "target": ("onnxruntime", "tensorrt-fp16", "tensorrt-int8", "tflite"),
     "device": ("auto", "cpu", "cuda"),
 }

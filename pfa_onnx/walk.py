@@ -31,7 +31,7 @@ class Stages:
         self.of_layer = {layer.name: stage for stage, layer in self.layers.items()}
         self.count = len(self.layers) + 1
         self.of_tensor = dict.fromkeys(graph.inputs, 0)
-        last_use = {}
+        last_use: dict[str, int] = {}
         for node in graph.nodes:
             reads = [name for name in graph.reads(node) if name in self.of_tensor]
             stage = self.of_layer.get(node.output[0]) or max((self.of_tensor[name] for name in reads), default=0)

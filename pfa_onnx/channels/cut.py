@@ -7,6 +7,7 @@ entries that must change are replaced, in a new operand for the node that consum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto
@@ -132,7 +133,7 @@ class Cut:
         names = self.edit.node(source).input
         return {sum(lengths[:at]): name for at, name in enumerate(names) if lengths[at] == 1}
 
-    def _compute(self, before: NodeProto, operator: str, inputs: list[str], **attributes: int) -> str:
+    def _compute(self, before: NodeProto, operator: str, inputs: list[str], **attributes: Any) -> str:
         output = self.edit.fresh(f"sizes_{operator.lower()}")
         self.edit.insert_before(before, [make_node(operator, inputs, [output], name=output, **attributes)])
         return output

@@ -24,8 +24,9 @@ class Lesson:
     @staticmethod
     def of(batch: Batch) -> "Lesson":
         labels = batch.labels
-        one_class_each = labels is not None and labels.ndim == 1 and labels.dtype.kind in "iu"
-        return Lesson(batch.feed(), batch.mask(), np.resize(labels, batch.width) if one_class_each else None)
+        if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":  # not one class for each sample
+            return Lesson(batch.feed(), batch.mask(), None)
+        return Lesson(batch.feed(), batch.mask(), np.resize(labels, batch.width))
 
 
 def batch_size(graph: Graph, samples: Samples) -> int:

@@ -102,8 +102,8 @@ class Objective:
 
 def _class_loss(logits: Tensor, wanted: Tensor, weights: Tensor | None, lesson: Lesson) -> Tensor:
     """Squared error spreads over all classes. This adds weight to the likely ones, and to the label if there is one."""
-    softened = [functional.log_softmax(values / TEMPERATURE, 1) for values in (logits, wanted)]
-    divergence = functional.kl_div(*softened, reduction="none", log_target=True).sum(1)
+    ours, theirs = (functional.log_softmax(values / TEMPERATURE, 1) for values in (logits, wanted))
+    divergence = functional.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)
     loss = ANSWER_WEIGHT * TEMPERATURE**2 * _mean(divergence, weights)
     if lesson.labels is None or len(lesson.labels) != len(logits) or lesson.labels.max() >= logits.shape[1]:
         return loss

@@ -47,7 +47,11 @@ class Catalogue:
 
     def _order(self, group: Group, count: int) -> Order:
         rule = self.options.select or ("l1max" if self.options.paper else "readers")
-        given = None if rule == "readers" else filters.by_correlation(self.observation, group, rule)
+        given = None
+        if rule == "random":  # a baseline to compare the others with
+            given = np.random.default_rng([self.subject.seed, *group.key.encode()]).permutation(group.size)
+        elif rule != "readers":
+            given = filters.by_correlation(self.observation, group, rule)
         if not self.observation.inputs.keys() >= group.reads.keys():
             return Order(np.zeros(0, int) if given is None else given[:count], np.zeros(0))
         if self._copies_only:

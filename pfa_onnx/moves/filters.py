@@ -1,6 +1,7 @@
 """Fewer filters: the order in which a group's units go."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def by_correlation(observation: Observation, group: Group, rule: str) -> np.ndar
     ]
     if not views:
         return None
-    strength = sum(np.abs(seen.correlation()[filters][:, filters]) for seen, filters in views) / len(views)
+    strength = reduce(np.add, (np.abs(seen.correlation()[filters][:, filters]) for seen, filters in views)) / len(views)
     return pfa.correlation_order(strength, np.all([seen.dead[filters] for seen, filters in views], axis=0), rule)
 
 
@@ -75,9 +76,11 @@ def without_inputs(layer: Layer, weights: Weights, seen: Inputs | None, lost: np
     by_group = weights.weight.reshape(layer.groups, layer.out_channels // layer.groups, -1, len(lost) // layer.groups)
     weight = np.ascontiguousarray(by_group * ~lost.reshape(layer.groups, 1, 1, -1)).reshape(layer.out_channels, -1)
     bias = weights.bias.copy()
-    for block, covariance, mean in zip(seen.blocks, seen.covariances, seen.means) if seen else ():
+    if seen is None:
+        return Weights(weight.reshape(weights.weight.shape), bias)
+    for block, covariance, mean in zip(seen.blocks, seen.covariances, seen.means):
         old = block.matrix(weights)
-        new = pfa.make_up(old, covariance(), seen.rows, lost[block.channels])  # type: ignore[union-attr]
+        new = pfa.make_up(old, covariance(), seen.rows, lost[block.channels])
         weight[block.outputs, block.columns.ravel()] = new.reshape(-1, block.columns.size)
         bias[block.outputs] += layer.has_bias * ((old - new) @ mean).reshape(-1, len(block.columns)).sum(axis=1)
     return Weights(weight.reshape(weights.weight.shape), bias)

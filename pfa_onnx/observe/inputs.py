@@ -42,8 +42,8 @@ class Block:
 def kernel_blocks(layer: Layer) -> list[Block]:
     """With the kernel's first axis as the window."""
     channels, outputs = layer.in_channels // layer.groups, layer.out_channels // layer.groups
-    columns = np.arange(layer.patch_width // layer.groups).reshape(prod(layer.kernel[:1]), -1, channels)
-    columns = columns.swapaxes(0, 1).reshape(prod(layer.kernel[1:]), -1)
+    by_tap = np.arange(layer.patch_width // layer.groups).reshape(prod(layer.kernel[:1]), -1, channels)
+    columns = by_tap.swapaxes(0, 1).reshape(prod(layer.kernel[1:]), -1)
     return [
         Block(slice(g * outputs, (g + 1) * outputs), columns, g * columns.size, g * channels + columns[0] % channels)
         for g in range(layer.groups)

@@ -90,11 +90,10 @@ def pooled(part: Model, taps: Sequence[Tap], also: Sequence[str]) -> Model:
         if not tap.regions:
             continue
         # The padding lets a smaller map through, and takes in the last, partial regions.
-        window = {"kernel_shape": tap.regions, "strides": tap.regions}
-        window["pads"] = (*[0] * len(tap.regions), *(region - 1 for region in tap.regions))
+        window = {"kernel_shape": list(tap.regions), "strides": list(tap.regions)}
+        window["pads"] = [0] * len(tap.regions) + [region - 1 for region in tap.regions]
         operator, attributes = ("GlobalMaxPool", {}) if tap.whole_map else ("MaxPool", window)
         result = gs.Variable(tap.output, maps[tap.tensor].dtype)
-        attributes = {name: list(value) for name, value in attributes.items()}
         graph.nodes.append(gs.Node(operator, attrs=attributes, inputs=[maps[tap.tensor]], outputs=[result]))
         graph.outputs.append(result)
     return Model(gs.export_onnx(graph, do_type_check=False, ir_version=part.proto.ir_version), part.folder)

@@ -54,7 +54,7 @@ class _Patient:
         columns = self._columns(units)
         weight = self.weight[columns]
         if weight.shape[1] > 2 * len(weight):
-            weight = np.linalg.qr(weight.T, mode="r").T
+            weight = np.asarray(np.linalg.qr(weight.T, mode="r")).T
         return _Patient(weight, self.inverse[columns][:, columns], self.k)
 
     def without(self, gone: np.ndarray, left: np.ndarray) -> "_Patient":

@@ -4,10 +4,10 @@ import os
 from typing import Any
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.files import check_writable
 from pfa_onnx.graph import Model, check_destination
 from pfa_onnx.options import Options
 from pfa_onnx.report import check_report_path
+from pfa_onnx.samples import check_samples_path
 
 
 def check_destinations(model: Model, data: Any, options: Options) -> None:
@@ -17,7 +17,7 @@ def check_destinations(model: Model, data: Any, options: Options) -> None:
     for path in options.reports:
         check_report_path(path)
     if options.save_samples is not None:
-        check_writable(options.save_samples)
+        check_samples_path(options.save_samples)
     read = {"the model": model.path, "--data": data, "--eval-data": options.eval_data, "--labels": options.labels}
     taken = {os.path.realpath(path): role for role, path in read.items() if isinstance(path, str | os.PathLike)}
     written = [("-o", output), ("--save-samples", options.save_samples), *(("--report", p) for p in options.reports)]

@@ -12,6 +12,7 @@ from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Feed, Model, find_layers, trace
 from pfa_onnx.moves import real_costs
 from pfa_onnx.options import Options
+from pfa_onnx.pipeline.trimming import trimmable_inputs
 from pfa_onnx.progress import Progress
 from pfa_onnx.quality import find_heads
 from pfa_onnx.runtime import RunError, Runtime
@@ -68,7 +69,8 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
         narrowed = keep_classes(subject.graph, list(subject.layers.values()), subject.heads, options.classes)
         kinds = {head.output: "classes" for head in subject.heads} | dict(options.outputs)
         subject = examine(narrowed, fit, replace(options, outputs=kinds), runtime)
-    return subject, Evidence(samples, [fit], [held_out])
+    inputs = trimmable_inputs(subject, fit)
+    return subject, Evidence(samples, [fit.trimmed(inputs)], [held_out.trimmed(inputs)])
 
 
 def examine(model: Model, samples: Samples, options: Options, runtime: Runtime) -> Subject:

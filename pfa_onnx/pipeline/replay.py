@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.moves import Scope, break_even_rank
+from pfa_onnx.moves import Catalogue, Scope, break_even_rank
 from pfa_onnx.recipe import Recipe
 from pfa_onnx.subject import Subject
 
@@ -25,17 +25,32 @@ def fitted(recipe: Recipe, subject: Subject, scope: Scope) -> tuple[Recipe, Scop
         key: kept for key, kept in recipe.units.items() if key in subject.groups and kept != subject.groups[key].size
     }
     faults += [f"group {key} is {scope.excluded[key]}" for key in units if key in scope.excluded]
+    _refuse(faults)
+    branches = {name: scope.branches[name] for name in recipe.removed}
+    gone = {node for nodes in branches.values() for node in nodes}
+    ranks = {name: rank for name, rank in recipe.ranks.items() if name not in gone}
+    groups = [group for group in scope.groups if group.key in units]
+    return Recipe(units, ranks, tuple(branches)), Scope(groups, [layers[n] for n in ranks], branches, scope.excluded)
+
+
+def check_moves(recipe: Recipe, catalogue: Catalogue) -> None:
+    """What only the observation can tell."""
+    faults = [f"layer {name} cannot be factorised" for name in recipe.ranks if name not in catalogue.principals]
+    faults += [
+        f"the units of group {key} cannot be ranked, so it must keep all {size}"
+        for key, kept in recipe.units.items()
+        if len(catalogue.orders[key].units) < (size := catalogue.subject.groups[key].size) - kept
+    ]
+    _refuse(faults)
+
+
+def _refuse(faults: list[str]) -> None:
     if faults:
         more = f"; and {len(faults) - MOST_NAMED} more" * (len(faults) > MOST_NAMED)
         raise BadInput(
             f"The recipe does not fit: {'; '.join(faults[:MOST_NAMED])}{more}.\n"
             "Start from this model's own, with the same options: --dry-run --report recipe.json."
         )
-    branches = {name: scope.branches[name] for name in recipe.removed}
-    gone = {node for nodes in branches.values() for node in nodes}
-    ranks = {name: rank for name, rank in recipe.ranks.items() if name not in gone}
-    groups = [group for group in scope.groups if group.key in units]
-    return Recipe(units, ranks, tuple(branches)), Scope(groups, [layers[n] for n in ranks], branches, scope.excluded)
 
 
 def _faults(kind: str, given: Mapping[str, Any], most: Mapping[str, int], unit: str) -> list[str]:

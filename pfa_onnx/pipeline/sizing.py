@@ -10,6 +10,7 @@ import numpy as np
 from pfa_onnx import plan
 from pfa_onnx.errors import CannotMeet
 from pfa_onnx.moves import recipe_floors
+from pfa_onnx.pipeline.replay import check_moves
 from pfa_onnx.pipeline.study import Study, Trial
 from pfa_onnx.pipeline.timing import speed_up, timed_costs
 from pfa_onnx.plan import BYTES, MACS, PARAMS, TIME, UNITS, Planner, Sizes
@@ -26,6 +27,7 @@ SPEED_MARGIN = 1.02
 def answer(study: Study) -> Trial:
     options = study.options
     if isinstance(options.recipe, Recipe):
+        check_moves(options.recipe, study.catalogue)
         return study.trial(plan.sizes_of(options.recipe))
     if options.asked in MEASURES:
         return study.trial(_within_budget(study))

@@ -14,7 +14,7 @@ TRUST_IN_THE_PROFILE = 0.7  # it misses changes of layout, and slows the smalles
 
 
 def timing_feed(study: Study) -> Feed:
-    return example_feed(study.evidence.fit[0], study.options.shapes)
+    return example_feed(study.evidence.all, study.options.shapes)
 
 
 def before_and_after(study: Study, model: Model, seconds: float = REPORT_SECONDS) -> tuple[float, float]:

@@ -35,7 +35,7 @@ class Term:
     @property
     def keys(self) -> list[Key]:
         """Of the moves that change it."""
-        return [key for axis in self.axes for key, _, _ in axis.shares] + [self.branch] * (self.branch is not None)  # type: ignore[operator]
+        return [key for axis in self.axes for key, _, _ in axis.shares] + ([self.branch] if self.branch else [])
 
     def at(self, sizes: Candidates, target: Target) -> np.ndarray:
         share = self._present(sizes)

@@ -30,17 +30,16 @@ class Planner:
         for may_slow_down in (False, True):
             steps = plan.descent(may_slow_down)
             while plan.cost > budget and (step := next(steps, None)):
-                plan.take(*step[:2])
+                plan.take(*step)
         plan.give_back(budget)
         return plan.sizes
 
     def within_error(self, allowed: float) -> tuple[Sizes, float]:
         """The sizes that save most for an expected error up to `allowed`, and that error."""
-        plan, spent = _Plan(self), 0.0
-        for key, step, error in plan.descent(may_slow_down=False, most_error=lambda: allowed - spent):
+        plan = _Plan(self)
+        for key, step in plan.descent(may_slow_down=False, most_error=allowed):
             plan.take(key, step)
-            spent += error
-        return plan.sizes, spent
+        return plan.sizes, plan.error
 
     def learn(self, sizes: Sizes, probe: Probe) -> None:
         """Probe the moves at these sizes, and the whole ones at their first steps."""
@@ -65,7 +64,7 @@ class _Plan:
         self._inside: dict[Key | None, list[Key]] = {}
         for key, move in self._moves.items():
             self._inside.setdefault(move.branch, []).append(key)
-        self.cost = float(planner.costs.whole[planner.measure])
+        self.cost, self.error = float(planner.costs.whole[planner.measure]), 0.0
 
     @property
     def sizes(self) -> Sizes:
@@ -77,43 +76,42 @@ class _Plan:
     def _changes(self, key: Key) -> tuple[np.ndarray, np.ndarray]:
         """The error added and the costs saved by going to each of a move's steps."""
         move, step = self._moves[key], self._steps[key]
-        costs = self._planner.costs.touched_by(key, ChainMap({key: move.sizes}, self._sizes))  # type: ignore[arg-type]
+        costs = self._planner.costs.touched_by(key, ChainMap({key: move.sizes}, self._sizes))
         costs, errors = np.broadcast_to(costs, (len(move.sizes), costs.shape[-1])), self._errors[key].copy()
         errors[0] += sum(self._errors[inner][self._steps[inner]] for inner in self._inside.get(key, ()))
         return errors - errors[step], costs[step] - costs
 
     def take(self, key: Key, step: int) -> None:
-        self.cost -= self._changes(key)[1][step, self._planner.measure]
+        errors, saved = self._changes(key)
+        self.cost, self.error = self.cost - saved[step, self._planner.measure], self.error + errors[step]
         self._steps[key], self._sizes[key] = step, int(self._moves[key].sizes[step])
         if not step:
             del self._sizes[key]
 
-    def descent(
-        self, may_slow_down: bool, most_error: Callable[[], float] = lambda: np.inf
-    ) -> Iterator[tuple[Key, int, float]]:
-        """The best step down and its error, again and again. The caller takes each."""
+    def descent(self, may_slow_down: bool, most_error: float = np.inf) -> Iterator[tuple[Key, int]]:
+        """The best step down, again and again. The caller takes each."""
 
-        def offer(key: Key) -> tuple[float, int, float]:
+        def offer(key: Key) -> tuple[float, int]:
             errors, saved = self._changes(key)
             counted = saved[:, self._planner.measure]
             worth = (
                 counted * self._planner.worth[self._planner.measure] if may_slow_down else saved @ self._planner.worth
             )
-            useful = (counted > 0) & (may_slow_down | (saved[:, TIME] >= 0)) & (errors <= most_error())
+            useful = (counted > 0) & (may_slow_down | (saved[:, TIME] >= 0)) & (self.error + errors <= most_error)
             useful[: self._steps[key] + 1] = False
             prices = np.divide(errors, worth, out=np.full(len(errors), np.inf), where=useful)
             step = int(prices.argmin())
-            return float(prices[step]), step, float(errors[step])
+            return float(prices[step]), step
 
         # A step elsewhere can only make an offer worse, so a queued price is checked just when it comes up.
         queue = [(-np.inf, key) for key in sorted(self._moves)]
         while queue:
             _, key = heapq.heappop(queue)
-            price, step, error = offer(key)
+            price, step = offer(key)
             if price == np.inf:
                 continue
             if not queue or price <= queue[0][0]:
-                yield key, step, error
+                yield key, step
                 branch = self._moves[key].branch
                 if branch in self._moves and (branch_price := offer(branch)[0]) < np.inf:  # ... but for its branch's
                     heapq.heappush(queue, (branch_price, branch))
@@ -125,7 +123,8 @@ class _Plan:
             best: tuple[float, Key, int] | None = None
             for key in [key for key in self._sizes if not self._gone(self._moves[key])]:
                 errors, saved = self._changes(key)
-                errors[self.cost - saved[:, self._planner.measure] > budget] = np.inf
+                over_budget = self.cost - saved[:, self._planner.measure] > budget
+                errors[over_budget | (saved[:, TIME] < saved[0, TIME])] = np.inf  # or slower than when whole
                 step = int(errors.argmin())
                 if errors[step] < (best[0] if best else 0):
                     best = errors[step], key, step

@@ -38,7 +38,8 @@ def meet(
     `plan` meets an aim as far as it can, and gives the cost it expects. The aim moves by as much as that proves wrong.
     A result more than `slack` (a share) below the budget is tried again, too.
     """
-    aim, found = budget, []
+    aim = budget
+    found: list[tuple[Sizes, float]] = []
     for _ in range(attempts):
         sizes, expected = plan(aim)
         if any(sizes == earlier for earlier, _ in found):

@@ -21,5 +21,5 @@ class Cut:
     def changes(self, subject: Subject, layer: Layer) -> bool:
         """Whether the layer stays, and loses inputs or rank."""
         return layer.name not in self.gone and (
-            layer.name in self.ranks or subject.lost_inputs(layer, self.units).any()
+            layer.name in self.ranks or bool(subject.lost_inputs(layer, self.units).any())
         )

@@ -63,9 +63,8 @@ class LayerRepair:
             missed, given = layer.patches(before[layer.input], chosen), layer.patches(now[layer.input], chosen)
             owed = np.zeros((1, layer.out_channels), np.float32)
             if layer.skip and layer.skip in now and before[layer.skip].shape == now[layer.skip].shape:
-                owed = layer.rows_of(before[layer.skip], chosen) - layer.rows_of(
-                    now[layer.skip], chosen
-                )  # aim at the sum
+                # Aim at the sum: make up for what the other operand of the Add has lost, too.
+                owed = layer.rows_of(before[layer.skip], chosen) - layer.rows_of(now[layer.skip], chosen)
             given *= self._present
             missed -= given
             found = []

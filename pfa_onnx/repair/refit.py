@@ -24,7 +24,7 @@ def refit(subject: Subject, sets: Sequence[Sequence[Batch]], cut: Cut, rows_per_
     count = 0
     changed = {stage: layer for stage, layer in subject.stages.layers.items() if cut.changes(subject, layer)}
     if os.environ.get("X_ALL") and changed:
-        changed = {s: l for s, l in subject.stages.layers.items() if s >= min(changed) and l.name not in cut.gone}
+        changed = {s: y for s, y in subject.stages.layers.items() if s >= min(changed) and y.name not in cut.gone}
     for stage, layer in subject.progress(changed.items(), "Repairing"):
         wanted = _rows_wanted(layer.patch_width // layer.groups, rows_per_input)
         samples = max(FEWEST_SAMPLES, 4 * wanted / subject.rows_per_sample(layer))

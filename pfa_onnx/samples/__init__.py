@@ -3,7 +3,7 @@
 from pfa_onnx.samples.images import PRESETS
 from pfa_onnx.samples.inputs import Feed, Input, looks_like_image
 from pfa_onnx.samples.reading import read_samples
-from pfa_onnx.samples.saving import save_samples
+from pfa_onnx.samples.saving import check_samples_path, save_samples
 from pfa_onnx.samples.scalings import rescalings
 from pfa_onnx.samples.sets import Batch, Samples, example_feed
 from pfa_onnx.samples.splits import shuffled, split
@@ -15,6 +15,7 @@ __all__ = [
     "Feed",
     "Input",
     "Samples",
+    "check_samples_path",
     "example_feed",
     "looks_like_image",
     "read_samples",

@@ -8,17 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.files import atomic_write
+from pfa_onnx.files import atomic_write, check_writable
 from pfa_onnx.samples.arrays import LABELS_KEY
 from pfa_onnx.samples.inputs import Slot
 from pfa_onnx.samples.sets import Samples
 from pfa_onnx.samples.storage import Column, rows_per_piece
 
 
-def save_samples(samples: Samples, path: str | PathLike[str]) -> None:
-    """One array per input, samples along its first axis. If their shapes differ, one per sample, as NAME/INDEX."""
+def check_samples_path(path: str | PathLike[str]) -> None:
+    """Refuse, before the long work, a path that cannot take the samples."""
     if Path(path).suffix.lower() != ".npz":
         raise BadInput(f"Samples are saved as an .npz, which {path} is not. End the name with .npz.")
+    check_writable(path)
+
+
+def save_samples(samples: Samples, path: str | PathLike[str]) -> None:
+    """One array per input, samples along its first axis. If their shapes differ, one per sample, as NAME/INDEX."""
+    check_samples_path(path)
     columns, rows = samples.table.columns, samples.rows
     uniform = all(len({block.shape for block in column.blocks}) == 1 for column in columns.values())
     with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:

@@ -9,6 +9,8 @@ from pfa_onnx.samples.inputs import Feed, Shapes, Slot, with_shapes
 from pfa_onnx.samples.masks import Padding, find_padding
 from pfa_onnx.samples.storage import Column, runs
 
+SORTED_TOGETHER = 64  # few enough that the first batches are still a fair draw
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -19,6 +21,7 @@ class Table:
     kinds: np.ndarray  # equal for rows that can share a batch
     scenes: np.ndarray  # equal for near-duplicates
     labels: np.ndarray | None = None
+    trimmed: tuple[str, ...] = ()  # inputs whose last axis is cut to each batch's longest sequence
 
     @cached_property
     def fixed_batch(self) -> int | None:
@@ -28,6 +31,12 @@ class Table:
     @cached_property
     def padding(self) -> Padding | None:
         return find_padding(self.slots, self.columns)
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        """Up to each sequence's last real token."""
+        assert self.padding is not None
+        real = self.padding.real_tokens(self.columns, rows)
+        return real.shape[1] - real[:, ::-1].argmax(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +61,17 @@ class Batch:
         return None if self.table.labels is None else self.table.labels[self.rows[: self.count]]
 
     def feed(self) -> Feed:
-        return {slot.input.name: self._read(slot) for slot in self.table.slots}
+        feed = {slot.input.name: self._read(slot) for slot in self.table.slots}
+        return feed | {name: np.ascontiguousarray(feed[name][..., : self._length]) for name in self.table.trimmed}
 
     def mask(self) -> np.ndarray | None:
         """[width, tokens], True on real tokens; None if the samples are not padded sequences."""
         padding = self.table.padding
-        return None if padding is None else padding.real_tokens(self.table.columns, self.rows)
+        return None if padding is None else padding.real_tokens(self.table.columns, self.rows)[:, : self._length]
+
+    @cached_property
+    def _length(self) -> int | None:
+        return int(self.table.lengths(self.rows).max()) if self.table.trimmed else None
 
     def _read(self, slot: Slot) -> np.ndarray:
         column = self.table.columns[slot.input.name]
@@ -98,14 +112,23 @@ class Samples:
     def unlabelled(self) -> "Samples":
         return replace(self, table=replace(self.table, labels=None))
 
+    def trimmed(self, inputs: tuple[str, ...]) -> "Samples":
+        return replace(self, table=replace(self.table, trimmed=inputs))
+
     def batches(self, size: int) -> list[Batch]:
-        """The samples in order, at most `size` to a batch, unless the model fixes its batch size."""
+        """At most `size` samples to a batch, unless the model fixes its batch size.
+
+        They stay in order, except that sequences which will be trimmed join their neighbours of like length.
+        """
         fixed = self.table.fixed_batch
         step, positions, batches = fixed or max(1, size), np.arange(len(self)), []
         for first, last in runs(self.table.kinds[self.rows]):
+            for start in range(first, last, SORTED_TOGETHER) if self.table.trimmed else ():
+                near = positions[start : min(start + SORTED_TOGETHER, last)]
+                near[:] = near[np.argsort(self.table.lengths(self.rows[near]), kind="stable")]
             for start in range(first, last, step):
                 span = slice(start, min(start + step, last))
-                rows = self.rows[span]
+                rows = self.rows[positions[span]]
                 filled = np.resize(rows, fixed) if fixed and len(rows) < fixed else rows
                 batches.append(Batch(self.table, filled, positions[span]))
         return batches

@@ -34,7 +34,8 @@ def einsum(flow: Flow, node: NodeProto) -> None:
 def _contract(flow: Flow, node: NodeProto, terms: Sequence[str], result: str) -> None:
     """Label an Einstein sum. An operand's axes that the result lacks are summed over."""
     result_axes = _spell(result, flow.rank(node.output[0]))
-    labelled, unlabelled = [], {}
+    labelled: list[np.ndarray] = []
+    unlabelled = {}
     for index, (name, term) in enumerate(zip(node.input, terms)):
         own = _spell(term, flow.rank(name))
         summed = [axis for axis, letter in enumerate(own) if letter not in result_axes]

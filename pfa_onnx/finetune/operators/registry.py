@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Integers = Tensor | Sequence[int]  # an operand, or the attribute it was in an older opset
+Integers: TypeAlias = Tensor | Sequence[int]  # an operand, or the attribute it was in an older opset
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
 # Their other operands are sizes and axes, which Python reads: on a GPU they stay on the host.
