@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from pfa_onnx.plan.costs import TIME, CostModel
-from pfa_onnx.plan.move import Key, Move, Sizes
+from pfa_onnx.plan.move import RANK, Key, Move, Sizes
 
 Probe = Callable[[Sizes], dict[Key, float]]  # the error of each move alone, at its size
 
@@ -124,7 +124,8 @@ class _Plan:
             for key in [key for key in self._sizes if not self._gone(self._moves[key])]:
                 errors, saved = self._changes(key)
                 over_budget = self.cost - saved[:, self._planner.measure] > budget
-                errors[over_budget | (saved[:, TIME] < saved[0, TIME])] = np.inf  # or slower than when whole
+                slower_than_whole = (key[0] == RANK) & (saved[:, TIME] < saved[0, TIME])
+                errors[over_budget | slower_than_whole] = np.inf
                 step = int(errors.argmin())
                 if errors[step] < (best[0] if best else 0):
                     best = errors[step], key, step
