@@ -3,6 +3,6 @@
 from pfa_onnx.observe.inputs import Block, Inputs, kernel_blocks
 from pfa_onnx.observe.observation import Observation, observe
 from pfa_onnx.observe.responses import Responses
-from pfa_onnx.observe.rows import evenly_loud, real_rows
+from pfa_onnx.observe.rows import evenly_loud, fitting_rows
 
-__all__ = ["Block", "Inputs", "Observation", "Responses", "evenly_loud", "kernel_blocks", "observe", "real_rows"]
+__all__ = ["Block", "Inputs", "Observation", "Responses", "evenly_loud", "fitting_rows", "kernel_blocks", "observe"]

@@ -12,7 +12,7 @@ from pfa_onnx.limits import MOST_LAYER_INPUTS
 from pfa_onnx.observe import inputs, responses
 from pfa_onnx.observe.inputs import Block, Inputs
 from pfa_onnx.observe.responses import Responses, Tap
-from pfa_onnx.observe.rows import evenly_loud, real_rows
+from pfa_onnx.observe.rows import evenly_loud, fitting_rows, real_rows
 from pfa_onnx.samples import Batch
 from pfa_onnx.shelf import Shelf
 from pfa_onnx.subject import Subject, batches_holding
@@ -104,7 +104,7 @@ def _pass(
     balance: bool,
 ) -> list[pfa.Moments]:
     """Add to the watches' moments, and return those of the taps."""
-    moments = [pfa.Moments(tap.layer.out_channels) for tap in taps]
+    moments = [pfa.Moments(width, dtype=pfa.spectrum_type(width)) for width in (tap.layer.out_channels for tap in taps)]
     samples, early = sum(batch.count for batch in batches), batches_holding(batches, EARLY_SAMPLES)
     late_watches = [watch for watch in watches if not watch.early_only]
     if len(late_watches) == len(watches):
@@ -149,7 +149,7 @@ def _gatherer(
             rows.append(tap.layer.rows_of(value, real_rows(batch, value.size // width, most, seed)))
         for watch in watches:
             value = values[watch.layer.input]
-            chosen = real_rows(batch, watch.layer.row_count(value), batch.count * watch.rows_per_sample, seed)
+            chosen = fitting_rows(subject, watch.layer, batch, value, watch.rows_per_sample, seed)
             patches = watch.layer.patches(value, chosen)
             windows += [block.windows(patches) for block in watch.blocks]
         if not all(np.isfinite(each).all() for each in (*rows, *windows)):

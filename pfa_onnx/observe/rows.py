@@ -4,16 +4,35 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pfa_onnx.graph import Layer
 from pfa_onnx.samples import Batch
+from pfa_onnx.subject import Subject
 
 
-def real_rows(batch: Batch, count: int, most: float, seed: Sequence[int]) -> np.ndarray:
-    """At most `most` of a tensor's `count` rows, at random, leaving out padded tokens and filler samples."""
+def fitting_rows(
+    subject: Subject, layer: Layer, batch: Batch, x: np.ndarray, per_sample: float, seed: Sequence[int]
+) -> np.ndarray:
+    """The rows that the layer is judged and fitted on, for its input `x`."""
+    importance = subject.focus.importance(batch, layer.grid(x)) if subject.focus else None
+    return real_rows(batch, layer.row_count(x), batch.count * per_sample, seed, importance)
+
+
+def real_rows(
+    batch: Batch, count: int, most: float, seed: Sequence[int], importance: np.ndarray | None = None
+) -> np.ndarray:
+    """At most `most` of a tensor's `count` rows, at random, leaving out padded tokens and filler samples.
+
+    With `importance`, each is drawn in proportion to it, and may come up more than once.
+    """
     rows, mask = np.arange(count), batch.mask()
     if mask is not None and mask.size == count and mask.any():
         rows = rows[mask.ravel()]
     if batch.count < batch.width and count % batch.width == 0:
         rows = rows[rows < count // batch.width * batch.count]
+    if importance is not None:
+        total, draws = np.cumsum(importance[rows], dtype=np.float64), int(np.ceil(min(most, len(rows))))
+        points = (np.arange(draws) + np.random.default_rng(seed).random(draws)) * (total[-1] / draws)
+        return rows[np.searchsorted(total[:-1], points)]
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(seed).choice(rows, int(np.ceil(most)), replace=False, shuffle=False))

@@ -4,7 +4,7 @@ from pfa_onnx.pfa.least_squares import Fit, Regression, WideRegression, make_up,
 from pfa_onnx.pfa.low_rank import factorize, principal_directions
 from pfa_onnx.pfa.moments import Moments, correlation, dead_filters
 from pfa_onnx.pfa.selection import correlation_order
-from pfa_onnx.pfa.spectrum import energy_count, kl_count, kl_divergence, spectrum
+from pfa_onnx.pfa.spectrum import energy_count, kl_count, kl_divergence, spectrum, spectrum_type
 from pfa_onnx.pfa.surgeon import Reader, removal_order
 
 __all__ = [
@@ -25,4 +25,5 @@ __all__ = [
     "removal_order",
     "shrunk",
     "spectrum",
+    "spectrum_type",
 ]

@@ -10,12 +10,16 @@ ROUNDING = 1e-9  # 0.7 + 0.2 must reach 0.9
 WIDEST_IN_FLOAT64 = 512  # beyond, float32 halves the time and still resolves every eigenvalue that counts
 
 
+def spectrum_type(width: int) -> type[np.floating]:
+    return np.float64 if width <= WIDEST_IN_FLOAT64 else np.float32
+
+
 def spectrum(covariance: np.ndarray) -> np.ndarray:
     """Eigenvalues, descending, scaled to sum to 1. Responses that never vary have all of it in the first."""
     total = float(np.trace(covariance))
     if not total > 0:
         return np.eye(1, len(covariance))[0]
-    dtype = np.float64 if len(covariance) <= WIDEST_IN_FLOAT64 else np.float32
+    dtype = spectrum_type(len(covariance))
     values = eigvalsh((covariance / total).astype(dtype, copy=False), overwrite_a=True, check_finite=False, driver="ev")
     values = values[::-1].astype(np.float64).clip(min=0)
     return values / values.sum()

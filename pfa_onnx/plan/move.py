@@ -15,6 +15,7 @@ SMALLEST_PROBE = 2e-3  # of local error: less says little about the larger sizes
 CLOSE_ENOUGH = 1.4  # a ratio of local errors
 BEYOND_THE_PROBES = 0.2  # error is taken to grow this much faster than locally, where no probe has been
 HOPELESS = 1e3
+BRANCHES_COMPOUND = 2.0  # removed together, they lose about this much more than their probes add up to
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,13 @@ class Move:
         """By step: the local error, scaled to pass through the probes."""
         if not self.probed:
             return self.local
+        compounding = BRANCHES_COMPOUND if self.key[0] == BRANCH else 1
         steps = sorted(self.probed)
         local = np.log(self.local + 1e-12)
         gains = np.log(np.nan_to_num([self.probed[step] for step in steps], nan=HOPELESS).clip(1e-14, HOPELESS))
         gain = np.interp(local, local[steps], gains - local[steps])
         gain += BEYOND_THE_PROBES * (local - local[steps[-1]]).clip(min=0)
-        return np.maximum.accumulate(self.local * np.exp(gain))
+        return compounding * np.maximum.accumulate(self.local * np.exp(gain))
 
     def step_to_probe(self, chosen: int) -> int | None:
         """The step that would tell most about the `chosen` one, unless a probe has been near it."""

@@ -1,6 +1,7 @@
 """The one measure of how much a model lost, and the check that it is still a valid model."""
 
 from pfa_onnx.quality.detectors import scores
+from pfa_onnx.quality.focus import Focus
 from pfa_onnx.quality.head import KINDS, Head, output_kinds
 from pfa_onnx.quality.heads import find_heads
 from pfa_onnx.quality.reference import Drop, Reference
@@ -10,6 +11,7 @@ from pfa_onnx.quality.validity import Invalid, verify
 __all__ = [
     "KINDS",
     "Drop",
+    "Focus",
     "Head",
     "Invalid",
     "Reference",

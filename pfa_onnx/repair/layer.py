@@ -8,7 +8,7 @@ import numpy as np
 from pfa_onnx import pfa
 from pfa_onnx.graph import Layer, Weights, read_weights
 from pfa_onnx.limits import MOST_LAYER_INPUTS
-from pfa_onnx.observe import evenly_loud, kernel_blocks, real_rows
+from pfa_onnx.observe import evenly_loud, fitting_rows, kernel_blocks
 from pfa_onnx.repair.cut import Cut
 from pfa_onnx.samples import Batch
 from pfa_onnx.subject import Subject
@@ -59,7 +59,7 @@ class LayerRepair:
             if before[layer.input].shape != now[layer.input].shape:  # a length that the model computes has changed
                 now = before
             seed = (subject.seed, index, subject.stages.of_layer[layer.name])
-            chosen = real_rows(batch, layer.row_count(now[layer.input]), batch.count * self._per_sample, seed)
+            chosen = fitting_rows(subject, layer, batch, now[layer.input], self._per_sample, seed)
             missed, given = layer.patches(before[layer.input], chosen), layer.patches(now[layer.input], chosen)
             owed = np.zeros((1, layer.out_channels), np.float32)
             if layer.skip and layer.skip in now and before[layer.skip].shape == now[layer.skip].shape:

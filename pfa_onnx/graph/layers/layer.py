@@ -86,9 +86,12 @@ class Layer:
     def factorizable(self) -> bool:
         return self.node.op_type in ("Conv", "Gemm", "MatMul") and self.groups == 1 and not self.quantized
 
+    def grid(self, x: np.ndarray) -> tuple[int, ...]:
+        """The shape of the output positions over the whole batch, for the input `x`. Rows count through it."""
+        return positions(self.slides, x.shape) if self.slides else (x.size // self.in_channels,)
+
     def row_count(self, x: np.ndarray) -> int:
-        """The output positions over the whole batch, for the input `x`."""
-        return positions(self.slides, x.shape) if self.slides else x.size // self.in_channels
+        return prod(self.grid(x))
 
     def patches(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """A new float32 array of the inputs behind each of `rows`, by group, then kernel position, then channel."""

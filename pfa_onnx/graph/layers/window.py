@@ -77,9 +77,9 @@ def slides_of(node: NodeProto, kernel: tuple[int, ...]) -> tuple[Slide, ...]:
     )
 
 
-def positions(slides: tuple[Slide, ...], shape: tuple[int, ...]) -> int:
-    """The output positions of a whole batch, for an input of this shape."""
-    return shape[0] * prod(len(slide.sources(size)) for slide, size in zip(slides, shape[2:]))
+def positions(slides: tuple[Slide, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The samples and the sides of the output, for an input of this shape."""
+    return shape[0], *(len(slide.sources(size)) for slide, size in zip(slides, shape[2:]))
 
 
 def windows(slides: tuple[Slide, ...], x: np.ndarray, rows: np.ndarray) -> np.ndarray:
