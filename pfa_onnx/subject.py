@@ -11,7 +11,7 @@ import numpy as np
 from pfa_onnx.channels import Channels, Group
 from pfa_onnx.graph import Graph, Layer
 from pfa_onnx.progress import Progress
-from pfa_onnx.quality import Focus, Head
+from pfa_onnx.quality import Focus, Head, find_focus
 from pfa_onnx.runtime import MOST_WORKERS, Runtime
 from pfa_onnx.samples import Batch, Samples
 from pfa_onnx.walk import Stages
@@ -38,11 +38,8 @@ class Subject:
         return Stages(self.graph, list(self.layers.values()), [head.tensor for head in self.heads], self.runtime)
 
     @cached_property
-    def focus(self) -> Focus | None:
-        """For a detector whose heads are maps of its pictures."""
-        shapes = {head: self.graph.tensors[head.tensor].shape for head in self.heads if head.kind == "detections"}
-        maps = [head for head, shape in shapes.items() if len(shape) == 4 and shape[0] == self.traced_samples]
-        return Focus(self.graph.model, maps, self.runtime) if maps and len(maps) == len(self.heads) else None
+    def focus(self) -> Focus:
+        return find_focus(self.graph, self.heads, self.traced_samples, self.runtime)
 
     @cached_property
     def groups(self) -> dict[str, Group]:

@@ -4,6 +4,7 @@ A removed input is a zero column and a factorised layer is the product of its fa
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from itertools import accumulate, groupby
 from math import prod
 from typing import Any
@@ -76,7 +77,12 @@ class Stages:
             return lambda state: {name: state[name] for name in passed}
         part = self.part(span, computed, swaps)
         session = self.runtime.open(part.proto, part.folder)
-        return lambda state: {name: state[name] for name in passed} | session(state)
+
+        def run(state: State) -> State:
+            # Copies, because a result would keep all of its session's memory alive.
+            return {name: state[name] for name in passed} | deepcopy(session(state))
+
+        return run
 
 
 class Walk:

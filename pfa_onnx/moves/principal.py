@@ -1,6 +1,5 @@
 """Principal filters: what a layer loses at each rank."""
 
-import os
 from dataclasses import dataclass
 from math import prod
 
@@ -47,8 +46,6 @@ def principal(subject: Subject, observation: Observation, layer: Layer, shelf: S
 def _emphasis(subject: Subject, observation: Observation, layer: Layer) -> np.ndarray:
     """How strongly each filter's output reaches its readers' outputs, through whatever lies between."""
     squared = np.ones(layer.out_channels, np.float32)
-    if os.environ.get("X_EMPH") == "0":
-        return squared
     for group in subject.groups_written[layer.name]:
         if group.residual or not observation.inputs.keys() >= group.reads.keys():
             continue

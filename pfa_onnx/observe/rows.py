@@ -13,8 +13,7 @@ def fitting_rows(
     subject: Subject, layer: Layer, batch: Batch, x: np.ndarray, per_sample: float, seed: Sequence[int]
 ) -> np.ndarray:
     """The rows that the layer is judged and fitted on, for its input `x`."""
-    importance = subject.focus.importance(batch, layer.grid(x)) if subject.focus else None
-    return real_rows(batch, layer.row_count(x), batch.count * per_sample, seed, importance)
+    return real_rows(batch, layer.row_count(x), batch.count * per_sample, seed, subject.focus(batch, layer, x))
 
 
 def real_rows(

@@ -1,7 +1,6 @@
 """From a request to the trial that answers it."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import astuple
 
@@ -128,7 +127,7 @@ def _planned(study: Study, planner: Planner) -> Callable[[float], tuple[Sizes, f
         sizes = planner.within_cost(aim)
         reachable = planner.costs.total(sizes)[planner.measure] <= aim
         if reachable and not np.isclose(probed_for, aim, rtol=0.05).any():
-            for _ in range(1 if probed_for else int(os.environ.get("X_ROUNDS", PROBE_ROUNDS))):
+            for _ in range(1 if probed_for else PROBE_ROUNDS):
                 planner.learn(sizes, study.probe)
                 sizes = planner.within_cost(aim)
             probed_for.append(aim)

@@ -1,6 +1,5 @@
 """A model that has been observed: the probes and trials that a search may call on."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,7 +13,7 @@ from pfa_onnx.moves import Catalogue, Scope, cost_model, probe, real_costs, reci
 from pfa_onnx.observe import observe
 from pfa_onnx.options import Options
 from pfa_onnx.pipeline.preparation import Evidence
-from pfa_onnx.plan import TARGETS, Key, Sizes, recipe_of, sizes_of
+from pfa_onnx.plan import TARGETS, Key, Sizes, recipe_of
 from pfa_onnx.quality import Drop, Reference
 from pfa_onnx.recipe import Costs, Recipe
 from pfa_onnx.repair import Cut, build, draft, refit
@@ -23,6 +22,7 @@ from pfa_onnx.shelf import Shelf
 from pfa_onnx.subject import Subject
 
 PROBE_SAMPLES = 32
+PROBE_SAMPLES_FOR_WIDE_HEADS, WIDE_HEADS = 16, 100  # with this many values, each sample tells more
 # Without real samples, the guard alone sees too little: at a wrong scaling a model gives one answer with a huge margin.
 PICTURES_VARIANCE = 1.0  # percent that may be lost, on every scaling
 NOISE_VARIANCE = 0.01
@@ -84,7 +84,12 @@ class Study:
     @cached_property
     def _probe_references(self) -> list[Reference]:
         """On the last samples of the fit, which the observation of most layers' inputs did not use."""
-        count = max(8, min(PROBE_SAMPLES, len(self.evidence.fit[0]) // 6) // len(self.fit))
+        wide = sum(self.subject.positions(head.tensor, 1) for head in self.subject.heads) >= WIDE_HEADS
+        count = max(
+            8,
+            min(PROBE_SAMPLES_FOR_WIDE_HEADS if wide else PROBE_SAMPLES, len(self.evidence.fit[0]) // 6)
+            // len(self.fit),
+        )
         return [self._reference(samples[-count:].unlabelled()) for samples in self.evidence.fit]
 
     def probe(self, sizes: Sizes) -> dict[Key, float]:
@@ -131,15 +136,6 @@ class Study:
         strain = 0 if limit is None else worst.points / max(limit, 1e-6)
         if self.evidence.synthetic and limit is not None:
             strain = max(strain, variance / (NOISE_VARIANCE if self.evidence.noise else PICTURES_VARIANCE))
-        if os.environ.get("X_LOG"):
-            print(
-                "trial",
-                self.costs.total(sizes_of(recipe)) / self.costs.whole,
-                worst.points,
-                worst.error,
-                variance,
-                flush=True,
-            )
         return Trial(recipe, model, replace(worst, variance_lost=variance), float(np.nan_to_num(strain, nan=np.inf)))
 
     def traced(self, model: Model) -> Graph:

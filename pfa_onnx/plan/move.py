@@ -15,7 +15,7 @@ SMALLEST_PROBE = 2e-3  # of local error: less says little about the larger sizes
 CLOSE_ENOUGH = 1.4  # a ratio of local errors
 BEYOND_THE_PROBES = 0.2  # error is taken to grow this much faster than locally, where no probe has been
 HOPELESS = 1e3
-BRANCHES_COMPOUND = 2.0  # removed together, they lose about this much more than their probes add up to
+BRANCHES_COMPOUND = 3.0  # removed together, they lose far more than their probes add up to
 
 
 @dataclass(frozen=True)

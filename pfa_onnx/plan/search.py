@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 HALVINGS = 40
 AIM = 0.85  # of the limit: a trial just over it is wasted
-GOOD_ENOUGH = 0.7
+GOOD_ENOUGH = 0.6
 GROWTH = 0.85  # the drop grows as about this power of the expected error
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 MOST_WIDTHS = 96  # to choose from, for one move
 
-# Time is counted in MACs of a large convolution. Fitted to onnxruntime's timings at batch 1 on a CPU.
+# Time is counted in MACs of a large convolution, at batch 1. `tools/benchmark layers` fits these to onnxruntime.
+# They are set above the fit on an AVX2 CPU, because wider vector units speed up only the arithmetic.
 PER_LAYER = 400_000
 PER_ACTIVATION = 8
 PER_WEIGHT = 10

@@ -1,7 +1,7 @@
 """The one measure of how much a model lost, and the check that it is still a valid model."""
 
 from pfa_onnx.quality.detectors import scores
-from pfa_onnx.quality.focus import Focus
+from pfa_onnx.quality.focus import Focus, find_focus
 from pfa_onnx.quality.head import KINDS, Head, output_kinds
 from pfa_onnx.quality.heads import find_heads
 from pfa_onnx.quality.reference import Drop, Reference
@@ -15,6 +15,7 @@ __all__ = [
     "Head",
     "Invalid",
     "Reference",
+    "find_focus",
     "find_heads",
     "output_kinds",
     "scaling_warning",

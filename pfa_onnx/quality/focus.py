@@ -1,48 +1,83 @@
-"""Where in each picture a detector sees something.
+"""The few positions that a model's answers rest on: a detector's objects, or a classifier's class token.
 
-Nearly all positions are background. A fit that treats them alike smooths away the few that the answers rest on.
+A fit that treats all positions alike gives these no say, and smooths them away.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
-from pfa_onnx.graph import Model, expose
+from pfa_onnx.graph import Graph, Layer, attribute, expose
 from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.head import Head, as_rows, channels_last, targets
 from pfa_onnx.runtime import Runtime
 from pfa_onnx.samples import Batch
 
-EVEN_SHARE = 0.2  # of the importance, spread over all positions
+# The importance of each of a layer's rows, for its input in this batch; None if all count alike.
+Focus = Callable[[Batch, Layer, np.ndarray], np.ndarray | None]
+
+OBJECTS_SHARE = 0.8  # of all the importance
+TOKEN_SHARE = 0.1
 
 
-class Focus:
-    """Runs the original once on each batch that it is asked about."""
+def find_focus(graph: Graph, heads: Sequence[Head], traced_samples: int, runtime: Runtime) -> Focus:
+    shapes = [graph.tensors[head.tensor].shape for head in heads if head.kind == "detections"]
+    if len(shapes) == len(heads) and all(len(shape) == 4 and shape[0] == traced_samples for shape in shapes):
+        return _on_objects(graph, heads, runtime)
+    return partial(_on_token, graph, _picked_tokens(graph, traced_samples))
 
-    def __init__(self, model: Model, heads: Sequence[Head], runtime: Runtime) -> None:
-        self._grids = targets(heads)
-        exposed = expose(model, [head.tensor for head in heads])
-        self._session = runtime.open(exposed.proto, exposed.folder)
-        self._seen: dict[Batch, list[np.ndarray]] = {}
 
-    def importance(self, batch: Batch, shape: tuple[int, ...]) -> np.ndarray | None:
-        """For each position of maps of this [samples, height, width]; None if they are not the batch's pictures."""
-        if len(shape) != 3 or shape[0] != batch.width:
-            return None
-        if batch not in self._seen:
-            self._seen[batch] = self._confidences(batch)
-        confidence = np.max([_resized(each, *shape[1:]) for each in self._seen[batch]], axis=0).ravel()
-        return EVEN_SHARE + (1 - EVEN_SHARE) * confidence / (confidence.mean() or 1)
+def _on_objects(graph: Graph, heads: Sequence[Head], runtime: Runtime) -> Focus:
+    exposed = expose(graph.model, [head.tensor for head in heads])
+    session = runtime.open(exposed.proto, exposed.folder)
 
-    def _confidences(self, batch: Batch) -> list[np.ndarray]:
-        values, found = self._session(batch.feed()), []
-        for grid in self._grids:
+    @cache
+    def confidences(batch: Batch) -> list[np.ndarray]:
+        values, found = session(batch.feed()), []
+        for grid in targets(heads):
             best = scores(grid, [as_rows(values[head.tensor], head.axis) for head in grid]).max(1)
-            maps = np.nan_to_num(best).reshape(channels_last(values[grid[0].tensor], grid[0].axis).shape[:-1])
-            found.append(np.square(maps))
+            found.append(np.nan_to_num(best).reshape(channels_last(values[grid[0].tensor], grid[0].axis).shape[:-1]))
         return found
+
+    def importance(batch: Batch, layer: Layer, x: np.ndarray) -> np.ndarray | None:
+        samples, *sides = layer.grid(x)
+        if len(layer.kernel) != 2 or samples != batch.width:
+            return None
+        weight = np.max([_resized(each, *sides) for each in confidences(batch)], axis=0).ravel() ** 2
+        return 1 - OBJECTS_SHARE + OBJECTS_SHARE * weight / (weight.mean() or 1)
+
+    return importance
 
 
 def _resized(maps: np.ndarray, height: int, width: int) -> np.ndarray:
     rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip((height, width), maps.shape[1:]))
     return maps[:, rows][:, :, columns]
+
+
+def _picked_tokens(graph: Graph, samples: int) -> dict[int, int]:
+    """By traced length: the one position that a Gather or Slice takes from [samples, tokens, channels]."""
+    picked = {}
+    for node in graph.nodes:
+        if node.op_type not in ("Gather", "Slice") or graph.is_constant(node.input[0]):
+            continue
+        source, result = graph.tensors[node.input[0]], graph.tensors[node.output[0]]
+        if len(source.shape) != 3 or source.shape[0] != samples or source.shape[1] < 4 or source.dtype.kind != "f":
+            continue
+        if result.shape in ((samples, source.shape[2]), (samples, 1, source.shape[2])):
+            if len(node.input) == 1:
+                picked[source.shape[1]] = attribute(node, "starts")[0]
+            elif graph.is_constant(node.input[1]) and graph.constant(node.input[1]).size == 1:
+                picked[source.shape[1]] = graph.constant(node.input[1]).item()
+    return picked
+
+
+def _on_token(graph: Graph, picked: dict[int, int], batch: Batch, layer: Layer, x: np.ndarray) -> np.ndarray | None:
+    if layer.kernel or x.ndim != 3 or layer.input_axis != 2 or len(x) != batch.width:
+        return None
+    position, tokens = picked.get(graph.tensors[layer.input].shape[1]), x.shape[1]
+    if position is None or not -tokens <= position < tokens:
+        return None
+    weight = np.full(x.shape[:2], 1 - TOKEN_SHARE)
+    weight[:, position] += TOKEN_SHARE * tokens
+    return weight.ravel()

@@ -1,6 +1,5 @@
 """The repair walk: in graph order, each changed layer is solved to give the original's output from what it now gets."""
 
-import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -23,8 +22,6 @@ def refit(subject: Subject, sets: Sequence[Sequence[Batch]], cut: Cut, rows_per_
     original, repaired = Walk(subject.stages, batches), Walk(subject.stages, batches, swaps)
     count = 0
     changed = {stage: layer for stage, layer in subject.stages.layers.items() if cut.changes(subject, layer)}
-    if os.environ.get("X_ALL") and changed:
-        changed = {s: y for s, y in subject.stages.layers.items() if s >= min(changed) and y.name not in cut.gone}
     for stage, layer in subject.progress(changed.items(), "Repairing"):
         wanted = _rows_wanted(layer.patch_width // layer.groups, rows_per_input)
         samples = max(FEWEST_SAMPLES, 4 * wanted / subject.rows_per_sample(layer))

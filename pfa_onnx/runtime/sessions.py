@@ -81,7 +81,6 @@ class Runtime:
         options = ort.SessionOptions()
         options.log_severity_level = FATAL_ONLY
         options.intra_op_num_threads = self.threads if alone else max(1, self.threads // self.workers)
-        options.enable_cpu_mem_arena = alone  # hundreds of small sessions would each keep their peak
         options.enable_mem_pattern = alone
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if folder is not None:

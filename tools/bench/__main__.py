@@ -6,6 +6,7 @@
   tools/benchmark show [SUITE ...]           print the latest stored results
   tools/benchmark paper [NAME ...] [--toy]   repeat the paper's experiments: vgg16, ablation, adaptation, int8
   tools/benchmark plot                       draw docs/accuracy.png from them
+  tools/benchmark layers                     time single layers, and fit the planner's rules for time
 
 A zoo file is the case zoo/NAME. A pass is the time that the original takes over the calibration set.
 Everything is kept under $XDG_CACHE_HOME/pfa-onnx. The data folder is ../shared, or else $PFA_SHARED.
@@ -14,7 +15,7 @@ Everything is kept under $XDG_CACHE_HOME/pfa-onnx. The data folder is ../shared,
 import argparse
 import sys
 
-from bench import results, scoring, toolbox, zoo
+from bench import layer_times, results, scoring, toolbox, zoo
 from bench.cases import CASES, REAL
 from bench.measure import measure
 from bench.peers import PEERS
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> None:
         epilog=f"suites: {' '.join(SUITES)}\ncases: {' '.join(CASES)}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", choices=["build", "run", "show", "plot"])
+    parser.add_argument("command", choices=["build", "run", "show", "plot", "layers"])
     parser.add_argument("names", nargs="*", metavar="NAME", help="suites and cases")
     parser.add_argument("--no-data", action="store_true", help="with -- OPTIONS: give the product no samples")
     parser.add_argument("--peer", choices=PEERS, help="only this peer's rows")
@@ -49,6 +50,8 @@ def main(arguments: list[str]) -> None:
 
     if chosen.command == "build":
         build(chosen.names or [*REAL, "zoo"])
+    elif chosen.command == "layers":
+        layer_times.main()
     elif chosen.command == "plot":
         toolbox.call("plot.draw", REPO / "docs" / "accuracy.png")
     else:
