@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
@@ -18,6 +19,17 @@ CHOICES = {
     "select": ("readers", "l1max", "l1min", "absmax", "absmin", "random"),
     "target": ("onnxruntime", "tensorrt-fp16", "tensorrt-int8", "tflite"),
     "device": ("auto", "cpu", "cuda"),
+}
+TYPES: dict[str, tuple[Any, str]] = {  # only the Python API can get these wrong
+    **dict.fromkeys(("kl", "repair", "factorize", "dry_run"), (bool, "True or False")),
+    **dict.fromkeys(("energy", "macs", "params", "speedup"), (Real, "a number")),
+    **dict.fromkeys(("round_to", "finetune", "threads", "seed"), (Integral, "a whole number")),
+    **dict.fromkeys(("outputs", "shapes"), (Mapping, "a dict by name")),
+    **dict.fromkeys(("output", "save_samples"), (str | PathLike, "a path")),
+    "reports": (list | tuple, "a list of paths"),
+    "keep": (Sequence, "a pattern or a list of them"),
+    "classes": (Collection, "a list of class numbers"),
+    "recipe": (Recipe | str | PathLike, "a Recipe or a path"),
 }
 DEFAULT_MAX_DROP = 1.0
 BYTE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -65,6 +77,10 @@ class Options:
     progress: bool = False
 
     def __post_init__(self) -> None:
+        for name, (kinds, words) in TYPES.items():
+            value = getattr(self, name)
+            if not isinstance(value, kinds) and value is not getattr(Options, name, ...):
+                raise BadInput(f"{name} takes {words}, not {value!r:.60}.")
         if len(self._sizes) > 1:
             raise BadInput(f"{' and '.join(map(_flag, self._sizes))} each choose the size. Give only one.")
         for name, choices in CHOICES.items():
@@ -122,7 +138,7 @@ class Options:
                 raise BadInput("With --max-drop off, nothing chooses the size. Add one, such as --kl or --macs 0.5.")
             return None
         try:
-            points = float(self.max_drop)
+            points = float(str(self.max_drop))
         except ValueError:
             points = math.nan
         if not 0 <= points < 100:

@@ -28,7 +28,8 @@ def by_readers(subject: Subject, observation: Observation, group: Group, count: 
         for block, covariance in zip(seen.blocks, seen.covariances):
             if (columns := unit_columns(block, group.reads[name])).size:
                 readers.append(pfa.Reader(block.matrix(weights) * scale, covariance(), seen.rows, columns))
-    return Order(*pfa.removal_order(readers, count, given))
+    copies = exact_copies(subject, observation, group) if given is None else ()
+    return Order(*pfa.removal_order(readers, count, given, copies))
 
 
 def unit_columns(block: Block, channels: np.ndarray) -> np.ndarray:
@@ -59,15 +60,15 @@ def exact_copies(subject: Subject, observation: Observation, group: Group) -> np
     Noise proves no more than that: a unit that it never wakes, or never switches off, may do both on real samples.
     """
     same = np.tri(group.size, k=-1, dtype=bool)
-    for name, channels in group.writes.items():
-        rows = read_weights(subject.graph, subject.layers[name]).weight[channels].reshape(group.size, -1)
-        same &= np.abs(pfa.correlation(rows @ rows.T)) > TWINS
     for name, channels in group.reads.items():
         seen = observation.inputs[name]
-        for block, covariance in zip(seen.blocks, seen.covariances):
+        for block, covariance in zip(seen.blocks, seen.covariances) if same.any() else ():
             correlation = pfa.correlation(covariance())
             for columns in unit_columns(block, channels).T:
                 same &= np.abs(correlation[columns][:, columns]) > TWINS
+    for name, channels in group.writes.items() if same.any() else ():
+        rows = read_weights(subject.graph, subject.layers[name]).weight[channels].reshape(group.size, -1)
+        same &= np.abs(pfa.correlation(rows @ rows.T)) > TWINS
     return np.flatnonzero(same.any(axis=1))
 
 

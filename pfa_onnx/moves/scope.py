@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from pfa_onnx.channels import Group
 from pfa_onnx.errors import BadInput
-from pfa_onnx.graph import Layer
+from pfa_onnx.graph import Layer, charges
 from pfa_onnx.moves.branches import find_branches
 from pfa_onnx.options import Options
 from pfa_onnx.plan import BRANCH, RANK, UNITS, Key
@@ -38,9 +38,13 @@ class Scope:
 
 def find_scope(subject: Subject, options: Options, synthetic: bool) -> Scope:
     excluded = _protected(subject, options)
+    shared = set() if options.asked in ("macs", "speedup", "recipe") else _sharing_weights(subject)
+    excluded = dict.fromkeys(shared, "its weight is shared, and a cut would add a copy of it") | excluded
     for group in subject.channels.groups:
         if kept := next((name for name in group.writes if name in excluded), None):
             excluded[group.key] = excluded[kept]
+        elif reader := next((name for name in group.reads if name in shared), None):
+            excluded[group.key] = f"{reader} reads it with a shared weight, and a cut would add a copy of that"
         elif synthetic and group.residual:
             excluded[group.key] = "a residual stream stays whole without --data"
     groups = [group for group in subject.channels.groups if group.key not in excluded]
@@ -49,6 +53,12 @@ def find_scope(subject: Subject, options: Options, synthetic: bool) -> Scope:
     factorizable = [layer for layer in subject.layers.values() if layer.factorizable and layer.name not in excluded]
     branches = {name: nodes for name, nodes in find_branches(subject).items() if excluded.keys().isdisjoint(nodes)}
     return Scope(groups, factorizable, branches, excluded)
+
+
+def _sharing_weights(subject: Subject) -> set[str]:
+    """The layers whose weight is not charged to them, because something else reads it too."""
+    found = {each.node for each in charges(subject.graph, subject.traced_samples) if each.is_weight and not each.params}
+    return {name for name, layer in subject.layers.items() if name in found and layer.output is not None}
 
 
 def _protected(subject: Subject, options: Options) -> dict[str, str]:

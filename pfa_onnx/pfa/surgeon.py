@@ -68,28 +68,29 @@ class _Patient:
 
 
 def removal_order(
-    readers: Sequence[Reader], count: int, given: np.ndarray | None = None
+    readers: Sequence[Reader], count: int, given: np.ndarray | None = None, first: Sequence[int] | np.ndarray = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first `count` units to remove, and the readers' squared error after each. A `given` order is only priced.
 
+    Those in `first` go before all others: with few rows, the ridge hides that an exact twin costs nothing.
     Each round takes a shortlist of cheap units, removes half of it one at a time (twins are both cheap, until one has
     gone), and then updates the full matrices once.
     """
     patients = [_Patient.of(reader) for reader in readers]
     units = np.arange(len(readers[0].columns))
-    turn = None if given is None else np.argsort(given)
+    turn, later = None if given is None else np.argsort(given), ~np.isin(units, first)
     per_round = max(1, SHORTLIST_COLUMNS // 2 // max(patient.k for patient in patients))
     per_round = min(max(per_round, len(units) // (ROUNDS * 4)), max(1, len(units) // 8))
     order: list[int] = []
     errors: list[float] = []
     while len(order) < count:
-        ranking = sum(patient.errors() for patient in patients) if turn is None else turn[units]
-        shortlist = np.argsort(ranking, kind="stable")[: 2 * per_round]
+        ranking = np.sum([patient.errors() for patient in patients], axis=0) if turn is None else turn[units]
+        shortlist = np.lexsort((ranking, later[units]))[: 2 * per_round]
         few = [patient.only(shortlist) for patient in patients]
         gone = []
         for _ in range(min(per_round, count - len(order))):
             cost = np.sum([patient.errors() for patient in few], axis=0)
-            best = int(cost.argmin()) if turn is None else 0
+            best = int(cost.argmin()) if turn is None and later[units[shortlist[0]]] else 0
             gone.append(shortlist[best])
             order.append(int(units[shortlist[best]]))
             errors.append(max(0.0, float(cost[best])))

@@ -1,6 +1,7 @@
 """Refuse, before any work, a path that cannot be written or that would overwrite something the job reads or writes."""
 
 import os
+import re
 from typing import Any
 
 from pfa_onnx.errors import BadInput
@@ -19,7 +20,9 @@ def check_destinations(model: Model, data: Any, options: Options) -> None:
     if options.save_samples is not None:
         check_samples_path(options.save_samples)
     read = {"the model": model.path, "--data": data, "--eval-data": options.eval_data, "--labels": options.labels}
-    taken = {os.path.realpath(path): role for role, path in read.items() if isinstance(path, str | os.PathLike)}
+    read |= {"--recipe": options.recipe, "--metric": options.metric, "--preprocess": options.preprocess}
+    paths = {role: os.fspath(path) for role, path in read.items() if isinstance(path, str | os.PathLike)}
+    taken = {os.path.realpath(re.sub(r"(?<=\.py):\w+$", "", path)): role for role, path in paths.items()}
     written = [("-o", output), ("--save-samples", options.save_samples), *(("--report", p) for p in options.reports)]
     for role, target in written:
         if target is not None and (other := taken.setdefault(os.path.realpath(target), role)) != role:

@@ -10,18 +10,20 @@ from pfa_onnx.channels import find_channels
 from pfa_onnx.classes import keep_classes, of_classes
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Feed, Model, find_layers, trace
+from pfa_onnx.limits import FEWEST_SAMPLES
 from pfa_onnx.moves import real_costs
 from pfa_onnx.options import Options
 from pfa_onnx.pipeline.trimming import trimmable_inputs
 from pfa_onnx.progress import Progress
 from pfa_onnx.quality import find_heads
 from pfa_onnx.runtime import RunError, Runtime
-from pfa_onnx.samples import Samples, looks_like_image, read_samples, shuffled, split, synthesize
+from pfa_onnx.samples import Samples, example_feed, looks_like_image, read_samples, shuffled, split, synthesize
 from pfa_onnx.subject import Subject
 
 SAVE_SOME = (
     "Save a few hundred, as the model takes them: numpy.save('samples.npy', batch), then add --data samples.npy."
 )
+TRACE_CANDIDATES = 32  # samples
 SYNTHETIC_MACS = 5e10  # for each scaling
 SYNTHETIC_VALUES = 2**24
 SYNTHETIC_PICTURES = (160, 640)  # fewest and most
@@ -64,7 +66,10 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
         fit, held_out = split(samples, options.seed)
     else:
         fit, held_out = (shuffled(each, options.seed) for each in (samples, read(options.eval_data, options.labels)))
+    _check_variety(samples)
     subject = examine(model, fit, options, runtime)
+    if options.shapes:
+        _check_shapes(model, example_feed(samples, options.shapes), runtime)
     if options.classes is not None:
         narrowed = keep_classes(subject.graph, list(subject.layers.values()), subject.heads, options.classes)
         kinds = {head.output: "classes" for head in subject.heads} | dict(options.outputs)
@@ -73,11 +78,33 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
     return subject, Evidence(samples, [fit.trimmed(inputs)], [held_out.trimmed(inputs)])
 
 
+def _check_variety(samples: Samples) -> None:
+    """Copies add nothing: a model fitted to one sample, and measured on it, would seem to have lost nothing."""
+    seen = set()
+    for batch in samples.batches(1):
+        seen.add(hash(tuple(array.tobytes() for array in batch.feed().values())))
+        if len(seen) >= min(FEWEST_SAMPLES, len(samples) // batch.count):
+            return
+    raise BadInput(
+        f"The {len(samples)} samples are copies of only {len(seen)}, and {FEWEST_SAMPLES} different ones are needed. "
+        "Check the code that saved them."
+    )
+
+
+def _check_shapes(model: Model, feed: Feed, runtime: Runtime) -> None:
+    try:
+        runtime.open(model.proto, model.folder, optimize=False)(feed)
+    except RunError as error:
+        raise BadInput(f"The model does not run at the sizes of --shape: {error}\nGive sizes that it takes.") from error
+
+
 def examine(model: Model, samples: Samples, options: Options, runtime: Runtime) -> Subject:
-    first = samples[:2].batches(2)[0]
-    graph = trace(model, [first.feed()], runtime)
-    layers = find_layers(graph)
-    feeds = [batch.feed() for batch in samples[:8].batches(4)]
+    for first in samples[:TRACE_CANDIDATES].batches(2):  # a layer that gets no rows would seem to cost nothing
+        graph = trace(model, [first.feed()], runtime)
+        layers = find_layers(graph)
+        if all(prod(graph.tensors[layer.input].shape) for layer in layers):
+            break
+    feeds = (batch.feed() for batch in samples[:TRACE_CANDIDATES].batches(4))
     return Subject(
         graph,
         first.width,

@@ -38,21 +38,28 @@ def _why_group_is_whole(study: Study, group: Group) -> str:
         return "without --data, only exact copies of filters are removed from this kind of model"
     if options.asked in (None, "kl"):
         return "the guard: cutting it would lose too much for what it saves"
-    return "other cuts meet the budget at less loss"
+    return "the budget is met at less loss without cutting it"
 
 
 def why_unchanged(study: Study) -> str:
+    options = study.options
+    chosen = options.asked in ("macs", "params", "size", "speedup", "recipe") or options.energy == 1
+    if chosen and study.subject.layers:
+        return "The model already meets the request. Ask for a smaller one, such as --macs 0.75."
+    return commonest_reason(study)
+
+
+def commonest_reason(study: Study) -> str:
+    """Why nothing can be cut, and what to try."""
     options, subject = study.options, study.subject
     if not subject.layers:
         return "The model has no Conv, Gemm or MatMul with a constant weight that the samples reach. Try quantising it."
-    if options.asked in ("macs", "params", "size", "speedup", "recipe") or options.energy == 1:
-        return "The model already meets the request. Ask for a smaller one, such as --macs 0.75."
     names = [name for name in subject.layers if subject.groups_written[name]] or list(subject.layers)
     reason, _ = Counter(why_whole(study, name) for name in names).most_common(1)[0]
     if study.evidence.synthetic:
         advice = "Give real samples with --data"
-    elif not subject.groups and options.asked is not None:
-        advice = "Try --macs 0.75, which can also factorise layers"
+    elif options.asked not in (None, "kl", "energy") or (not subject.groups and options.asked):
+        advice = "Try --macs 0.75 with no other option, which can also factorise layers"
     else:
         advice = "Try more samples, a higher --max-drop, or a budget such as --macs 0.75"
     return f"The commonest reason: {reason}. {advice}."

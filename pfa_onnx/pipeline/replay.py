@@ -49,7 +49,8 @@ def _refuse(faults: list[str]) -> None:
         more = f"; and {len(faults) - MOST_NAMED} more" * (len(faults) > MOST_NAMED)
         raise BadInput(
             f"The recipe does not fit: {'; '.join(faults[:MOST_NAMED])}{more}.\n"
-            "Start from this model's own, with the same options: --dry-run --report recipe.json."
+            "Start from this model's own (--dry-run --report recipe.json). "
+            "--keep, --no-factorize and --method paper each rule out some moves."
         )
 
 

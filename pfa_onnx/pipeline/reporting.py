@@ -26,15 +26,12 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
     before, after = study.before, study.count(trial.model)
     beyond_macs = (total[PADDED_MACS] - total[MACS] for total in (study.costs.whole, study.costs.total(sizes)))
     padded = [round(costs.macs + extra) for costs, extra in zip((before, after), beyond_macs)]
-    reference = study.references[0]
     return Report(
         model=name,
         output=None,
         request=options.request,
         unchanged=why_unchanged(study) if trial.model is subject.graph.model and options.classes is None else None,
-        warning=None
-        if evidence.synthetic
-        else scaling_warning(subject.graph.model, subject.heads, reference.batches, subject.runtime),
+        warning=None if evidence.synthetic else _warning(study),
         before=before,
         after=after,
         target=options.target,
@@ -71,6 +68,12 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
         notes=[*evidence.all.notes, *_notes(study, name), *notes],
         seconds=0,
     )
+
+
+def _warning(study: Study) -> str | None:
+    subject = study.subject
+    scaling = scaling_warning(subject.graph.model, subject.heads, study.references[0].batches, subject.runtime)
+    return " ".join(filter(None, [scaling, study.evidence.all.warning])) or None
 
 
 def _samples(study: Study) -> str:

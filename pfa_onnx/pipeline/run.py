@@ -10,7 +10,7 @@ from pfa_onnx import finetune
 from pfa_onnx.errors import CannotMeet
 from pfa_onnx.graph import Model, in_memory, load, save
 from pfa_onnx.moves import find_scope
-from pfa_onnx.options import FilePath, Options
+from pfa_onnx.options import SIZES, FilePath, Options
 from pfa_onnx.pipeline import replay, sizing
 from pfa_onnx.pipeline.destinations import check_destinations
 from pfa_onnx.pipeline.preparation import prepare
@@ -36,9 +36,15 @@ def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> 
     The keywords are the command line's options, listed in `Options`: `prune(model, data, macs=0.5)`. Nothing is written
     without `output` or `reports`. Raises BadInput or CannotMeet.
     """
-    started, options = time.perf_counter(), _settled(Options(**given), data)
+    if data is None and all(given.get(size) is None for size in SIZES if size != "kl"):
+        given |= {"kl": True}
+    started, options = time.perf_counter(), Options(**given)
+    if options.finetune:
+        finetune.require()
     original = load(model)
     check_destinations(original, data, options)
+    if options.recipe is not None and not isinstance(options.recipe, Recipe):
+        options = replace(options, recipe=read_recipe(options.recipe))
     subject, evidence = prepare(original, data, options, choose_runtime(options.device, options.threads))
     scope = find_scope(subject, options, evidence.synthetic)
     if isinstance(options.recipe, Recipe):
@@ -65,14 +71,6 @@ def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> 
     for path in options.reports:
         write_report(report, path)
     return Pruned(in_memory(result) if report.output is None else result.proto, report)
-
-
-def _settled(options: Options, data: Any) -> Options:
-    if options.finetune:
-        finetune.require()
-    if options.recipe is not None and not isinstance(options.recipe, Recipe):
-        return replace(options, recipe=read_recipe(options.recipe))
-    return replace(options, kl=True) if data is None and options.asked is None else options
 
 
 def _fine_tuned(study: Study, trial: Trial) -> tuple[Trial, list[str]]:

@@ -9,6 +9,7 @@ import numpy as np
 from pfa_onnx import plan
 from pfa_onnx.errors import CannotMeet
 from pfa_onnx.moves import recipe_floors
+from pfa_onnx.pipeline.reasons import commonest_reason
 from pfa_onnx.pipeline.replay import check_moves
 from pfa_onnx.pipeline.study import Study, Trial
 from pfa_onnx.pipeline.timing import speed_up, timed_costs
@@ -92,6 +93,11 @@ def _within_budget(study: Study) -> Sizes:
         else _planned(study, Planner(study.catalogue.moves(), study.costs, measure))
     )
     sizes, cost = plan.meet(planned, real, budget, slack=1, attempts=5)
+    if cost >= whole:
+        raise CannotMeet(
+            f"--{asked} cannot be met, as nothing can be cut. The nearest that can is "
+            f"--{asked} {_spelled(measure, whole, whole)}.\n{commonest_reason(study)}"
+        )
     if cost > budget:
         given = options.size if measure == BYTES else f"{getattr(options, asked):g}"
         raise CannotMeet(
@@ -167,4 +173,5 @@ def check_limit(study: Study, trial: Trial) -> None:
         asked = options.asked if options.asked in MEASURES else "macs"
         message += f" The nearest found within it is --{asked} {_spelled(measure, cost, whole)}."
     allowing = f"--max-drop {math.ceil(10 * trial.drop.points) / 10:g}" if trial.drop.points < 99 else "--max-drop off"
-    raise CannotMeet(f"{message}\nGive no size to get the smallest model within the limit, or allow {allowing}.")
+    leaving = "the size and --method paper" if options.paper else "the size"
+    raise CannotMeet(f"{message}\nLeave out {leaving} to get the smallest model within the limit, or give {allowing}.")

@@ -57,7 +57,8 @@ class Study:
         self.costs = cost_model(subject, scope.branches, TARGETS[options.target])
         self.before = real_costs(subject.graph, subject.traced_samples)
         self._shelf = Shelf(subject.memory // 4)
-        self.observation = observe(subject, self.fit, () if options.paper else scope.readers, self._shelf)
+        readers = () if options.paper and options.select != "readers" else scope.readers
+        self.observation = observe(subject, self.fit, readers, self._shelf)
 
     def _reference(self, samples: Samples, metric: Callable[[str], float] | None = None) -> Reference:
         subject = self.subject

@@ -1,7 +1,7 @@
 """Find a model's heads, and infer the kind of each."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Feed, Graph, Layer
 from pfa_onnx.quality.detectors import RARE_LOGIT, detector_heads, may_hold_scores
 from pfa_onnx.quality.head import KINDS, Head, as_rows
+from pfa_onnx.quality.validity import sized_by_data
 from pfa_onnx.quality.walk import End, computed_by, find_end, is_float, joined_ends, last_layers
 from pfa_onnx.runtime import Runtime
 
@@ -22,10 +23,11 @@ CACHE = re.compile("present|past_key")
 POOLS = {"GlobalAveragePool", "AveragePool", "ReduceMean"}
 NARROWEST_EMBEDDING = 32
 SMALLEST_ALPHABET = 10
+SHARED_VARIANCE = 0.75
 
 
 def find_heads(
-    graph: Graph, layers: Sequence[Layer], feeds: Sequence[Feed], runtime: Runtime, kinds: Mapping[str, str]
+    graph: Graph, layers: Sequence[Layer], feeds: Iterable[Feed], runtime: Runtime, kinds: Mapping[str, str]
 ) -> list[Head]:
     """One head a tensor, for every output that is not ignored. `kinds` overrides what is inferred for an output."""
     _check(kinds, graph.outputs)
@@ -45,13 +47,17 @@ def find_heads(
     wanted = [end.tensor for found in parts.values() for end in found]
     wanted += [name for found in sources.values() for name, uses in found.items() if may_hold_scores(graph, name, uses)]
     model = graph.part(graph.inputs, list(dict.fromkeys(wanted)))
-    values = runtime.open(model.proto, model.folder, optimize=False, alone=True)(feeds[0])
+    session = runtime.open(model.proto, model.folder, optimize=False, alone=True)
+    for feed in feeds:  # a second stage may get no proposals from the first few
+        values = session(feed)
+        if all(np.size(value) for value in values.values()):
+            break
 
     heads = detector_heads(graph, writers, sources, values)
     detected = {head.output for head in heads}
     for output, found in parts.items():
         for end in found if output not in detected else ():
-            head = _head(graph, writers, output, end, values[end.tensor], feeds[0], kinds.get(output))
+            head = _head(graph, writers, output, end, values[end.tensor], feed, kinds.get(output))
             heads.append(replace(head, role="sigmoid", grid=-1 - len(heads)) if head.kind == "detections" else head)
     return _merged(heads)
 
@@ -81,7 +87,7 @@ def _head(
     rows = as_rows(value, axis)
     samples = max((len(array) for array in feed.values() if array.ndim), default=1)
     vector = len(rows) in (1, samples)
-    probabilities = rows.shape[1] > 1 and bool((rows >= 0).all()) and np.allclose(rows.sum(1), 1, atol=5e-3)
+    probabilities = rows.size > len(rows) and bool((rows >= 0).all()) and np.allclose(rows.sum(1), 1, atol=5e-3)
     if kind is None:
         if end.squash == "softmax" or probabilities:
             kind = "classes"
@@ -89,7 +95,8 @@ def _head(
             kind = _sigmoid_kind(rows, vector)
         else:
             pooled = source is not None and not isinstance(source, Layer) and source.op_type in POOLS
-            kind = _bare_kind(output, rows, vector or value.ndim == 3, isinstance(source, Layer), pooled)
+            steps = value.ndim == 3 and not (isinstance(source, Layer) and source.kernel)  # a Conv's are a signal
+            kind = _bare_kind(output, rows, vector or steps, isinstance(source, Layer), pooled)
     elif kind == "detections" and end.squash != "sigmoid" and np.median(rows) > RARE_LOGIT:
         kind = "values"  # its boxes
     head = Head(end.tensor, output, kind, axis)
@@ -112,6 +119,8 @@ def _channel_axis(graph: Graph, end: End, layer: Layer | None) -> int:
     fixed = [axis for axis in range(rank > 1, rank) if not traced.dynamic[axis]]
     if layer is not None and (same := [axis for axis in fixed if traced.shape[axis] == layer.out_channels]):
         return same[-1]
+    if end.tensor in sized_by_data(graph.model):  # as speech is: a length may be the same in both runs, and not fixed
+        return rank
     wide = [axis for axis in fixed if traced.shape[axis] > 1]
     if rank > 3 and len(wide) > 1:  # a map: its channels come first unless its sides do
         return wide[-1] if traced.shape[1] == traced.shape[2] != traced.shape[-1] else fixed[0]
@@ -132,7 +141,7 @@ def _bare_kind(output: str, rows: np.ndarray, listed: bool, from_layer: bool, po
     named = next((kind for kind, words in NAMED.items() if words.search(output)), None)
     if named and (listed or named == "classes"):
         return named
-    if not listed or width == 1:
+    if not listed or width == 1 or _move_together(rows):
         return "values"
     # Embeddings come in round widths, which a number of classes seldom is.
     round_width = width >= NARROWEST_EMBEDDING and width % NARROWEST_EMBEDDING == 0
@@ -143,6 +152,11 @@ def _bare_kind(output: str, rows: np.ndarray, listed: bool, from_layer: bool, po
     if pooled and not round_width:
         return "classes"
     return "embedding" if width >= NARROWEST_EMBEDDING else "values"
+
+
+def _move_together(rows: np.ndarray) -> bool:
+    """Logits do not, as what all classes share means nothing. Measured as classes, that share would go unseen."""
+    return len(rows) > 2 and bool(rows.mean(1).var() > SHARED_VARIANCE * rows.var(0).mean())
 
 
 def _one_stands_out(rows: np.ndarray) -> bool:

@@ -61,6 +61,13 @@ class Reference:
 
         self._excerpts = list(self._run(model, excerpts))  # by batch, then target
         by_target = list(zip(*self._excerpts))
+        for target in by_target:
+            if len({excerpt.rows.widths for excerpt in target}) > 1:
+                name = target[0].heads[0].output
+                raise BadInput(
+                    f"The output {name} has a different number of channels from one sample to the next. "
+                    f"Give samples of one size, or add --output {name}=ignore."
+                )
         self._rows = [joined([excerpt.rows for excerpt in target]) for target in by_target]
         if not len(self._rows[0].values):
             raise BadInput(

@@ -52,7 +52,7 @@ def verify(original: Model, pruned: Model, feeds: Sequence[Feed], runtime: Runti
         found = _results(pruned, feeds, runtime)
     except RunError as error:
         raise Invalid(f"it does not run: {error}") from error
-    free = _sized_by_data(original)
+    free = sized_by_data(original)
     for before, after in zip(expected, found):
         for name, result in before.items():
             shape = after[name].shape
@@ -102,7 +102,7 @@ def _results(model: Model, feeds: Sequence[Feed], runtime: Runtime) -> list[dict
     ]
 
 
-def _sized_by_data(model: Model) -> set[str]:
+def sized_by_data(model: Model) -> set[str]:
     """The tensors whose shape may depend on what the layers compute, as a detector's list of boxes does."""
     computed, sized = {value.name for value in model.inputs}, set[str]()
     for node in model.proto.graph.node:

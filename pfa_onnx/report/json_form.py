@@ -62,7 +62,7 @@ def _laid_out(value: Any, indent: str) -> str:
 def read_recipe(path: FilePath) -> Recipe:
     """The recipe of a JSON report, or of a file that holds only the recipe."""
     document = _read(path)
-    if isinstance(document, dict) and str(document.get("format", FORMAT)) != str(FORMAT):
+    if isinstance(document, dict) and document.get("format", FORMAT) not in (FORMAT, str(FORMAT)):
         raise BadInput(
             f"{path} has report format {document['format']!r}, and this version reads format {FORMAT}. "
             "Write it again with --report."

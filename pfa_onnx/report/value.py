@@ -65,7 +65,7 @@ class Report:
     output: str | None  # None if nothing was written
     request: str  # as options, such as "--macs 0.5"
     unchanged: str | None  # if nothing was cut: why, and what to try
-    warning: str | None  # the samples look wrongly scaled; belongs on the first line
+    warning: str | None  # the samples look wrongly scaled, or too alike; belongs on the first line
     before: Costs
     after: Costs
     target: str

@@ -28,7 +28,6 @@ from pfa_onnx.samples.text import read_lines
 ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 SCRIPT = re.compile(r"(.+\.py)(?::(\w+))?")
-FEW_SCENES = 16
 
 
 @dataclass(frozen=True)
@@ -76,13 +75,7 @@ def read_samples(
         raise BadInput(
             f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
         ) from error
-    samples = Samples(survey(found, values), np.arange(len(found)), source, [*found.notes, *label_notes])
-    if samples.distinct < min(FEW_SCENES, len(samples) // 2):
-        samples.notes.append(
-            f"The {len(samples)} samples are near-duplicates of only {samples.distinct}, so the measured drop says "
-            "little about other inputs. Use more varied samples."
-        )
-    return samples
+    return Samples(survey(found, values), np.arange(len(found)), source, [*found.notes, *label_notes])
 
 
 def _check_enough(count: int, source: str) -> None:

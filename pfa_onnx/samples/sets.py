@@ -9,6 +9,7 @@ from pfa_onnx.samples.inputs import Feed, Shapes, Slot, with_shapes
 from pfa_onnx.samples.masks import Padding, find_padding
 from pfa_onnx.samples.storage import Column, runs
 
+FEW_SCENES = 16
 SORTED_TOGETHER = 64  # few enough that the first batches are still a fair draw
 
 
@@ -108,6 +109,15 @@ class Samples:
     def distinct(self) -> int:
         """How many samples there are when near-duplicates count once."""
         return len(np.unique(self.scenes))
+
+    @property
+    def warning(self) -> str | None:
+        if self.distinct >= min(FEW_SCENES, len(self) // 2):
+            return None
+        return (
+            f"The {len(self)} samples are near-duplicates of only {self.distinct}, so the measured drop says "
+            "little about other inputs. Use more varied samples."
+        )
 
     def unlabelled(self) -> "Samples":
         return replace(self, table=replace(self.table, labels=None))

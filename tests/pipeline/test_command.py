@@ -65,6 +65,8 @@ def test_when_nothing_goes_the_first_line_says_so_and_the_copy_is_the_original(f
         ("m.onnx --data s.npy --energy 1.5", 2, "--energy"),
         ("m.onnx --data s.npy -o m.onnx", 2, "overwrite"),
         ("m.onnx --data s.npy -o s.npy", 2, "overwrite"),
+        ("m.onnx --data s.npy --recipe few.npy -o few.npy", 2, "overwrite"),
+        ("m.onnx --data s.npy --metric f.py:score -o f.py", 2, "overwrite"),
         ("m.onnx --data s.npy -o no/m.onnx", 2, "no folder"),
         ("m.onnx --data s.npy --report r.txt", 2, ".json"),
         ("m.onnx --data s.npy --save-samples c.npy", 2, ".npz"),

@@ -1,17 +1,14 @@
 """What holds for any request: the same bytes, the user's own interface, and a safe run without data."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import onnx
 import pytest
-from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
-from pfa_onnx import BadInput, Recipe
+from pfa_onnx import BadInput
 from pfa_onnx.pipeline import study
 from pfa_onnx.runtime import RunError
-from tests.pipeline.models import answers, cnn, encoder, images, macs, parameters, prune, twinned, variance_lost, widths
-from tests.quality.models import normal, sentences
+from tests.pipeline.models import answers, cnn, images, macs, prune, twinned, variance_lost, widths
+from tests.quality.models import normal
 from tests.support import parse
 
 MODEL, IMAGES = cnn(), images()
@@ -41,15 +38,6 @@ def test_a_softmax_changes_neither_recipe_nor_drop():
     assert plain.drop.points == pytest.approx(soft.drop.points)
 
 
-@pytest.mark.parametrize("batch", [1, 7])
-def test_a_fixed_batch_size(batch):
-    model, _ = prune(cnn(batch=batch), IMAGES, macs=0.4)
-    expected = answers(MODEL, images(14, seed=7))
-    found = np.concatenate([answers(model, part) for part in np.split(images(14, seed=7), 14 // batch)])
-    assert np.abs(found - expected).mean() < 0.1 * expected.std(0).mean()
-    assert macs(model) <= 0.4 * macs(MODEL)
-
-
 def test_little_memory_only_costs_samples():
     assert variance_lost(MODEL, prune(MODEL, IMAGES, macs=0.4, memory="2MB").model) < 0.02
 
@@ -66,14 +54,6 @@ def test_batches_are_halved_when_memory_runs_out(monkeypatch):
     monkeypatch.setattr(study, "observe", fails_above_four)
     assert macs(prune(MODEL, IMAGES, macs=0.5).model) <= 0.5 * macs(MODEL)
     assert sizes == [16, 8, 4]
-
-
-def test_a_layer_with_pinned_filters_is_factorised():
-    weight = normal(64, 4) @ normal(4, 64, seed=1)
-    original = parse("g (float[N, 64] x) => (float[N, 64] y) { y = MatMul(x, w) }", {"w": weight}).proto
-    model, report = prune(original, normal(400, 64), params=0.2)
-    assert report.layers[0].move == "principal"
-    assert variance_lost(original, model, normal(32, 64, seed=5)) < 1e-4
 
 
 def test_without_data_a_classifier_keeps_its_answers_at_every_scale():
@@ -102,73 +82,6 @@ def test_other_sizes_need_data(request_):
         prune(MODEL, **request_)
 
 
-@pytest.mark.parametrize("sees_padding", [False, True])
-def test_padding_is_trimmed_only_where_the_model_ignores_it(sees_padding, monkeypatch):
-    original = encoder("m = ReduceMean<axes=[1]>(v) w = Add(v, m)" * sees_padding)
-    data = {name: np.pad(array, [(0, 0), (0, 12)]) for name, array in sentences(200).items()}
-    observe, lengths = study.observe, set()
-
-    def watched(subject, sets, *arguments):
-        lengths.update(batch.feed()["input_ids"].shape[1] for batch in sets[0])
-        return observe(subject, sets, *arguments)
-
-    monkeypatch.setattr(study, "observe", watched)
-    model, report = prune(original, data, params=0.75, factorize=False)
-    assert lengths == {24} if sees_padding else max(lengths) <= 12
-    assert report.latency.shapes["input_ids"] == [1, 24]
-    assert variance_lost(original, model, data) < 1e-3
-
-
-def test_what_padding_holds_plays_no_part():
-    data = sentences(200)
-    other = data | {"input_ids": np.where(data["attention_mask"], data["input_ids"], 49)}
-    assert prune(encoder(), data, params=0.6).model == prune(encoder(), other, params=0.6).model
-
-
-@pytest.mark.parametrize("static", [True, False], ids=["QDQ", "integer operators"])
-def test_a_quantised_file_stays_quantised(static, tmp_path):
-    onnx.save(cnn(noise=0), tmp_path / "float.onnx")
-    if static:
-        feeds = iter([{"x": IMAGES}])
-        quantize_static(
-            tmp_path / "float.onnx", tmp_path / "q.onnx", SimpleNamespace(get_next=lambda: next(feeds, None))
-        )
-    else:
-        quantize_dynamic(tmp_path / "float.onnx", tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
-    original = onnx.load(tmp_path / "q.onnx")
-    model, _ = prune(original, IMAGES, params=0.6)
-    assert parameters(model) < 0.62 * parameters(original)
-    floats = [tensor for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT]
-    assert max(np.prod(tensor.dims) for tensor in floats) <= 48  # scales and biases
-    assert variance_lost(original, model) < 0.01
-
-
-def test_half_precision_stays_half_precision():
-    weights = {"up": twinned(32, 16).T.astype(np.float16), "down": normal(32, 16).astype(np.float16)}
-    text = "g (float16[N, 16] x) => (float16[N, 16] y) { a = MatMul(x, up) r = Relu(a) y = MatMul(r, down) }"
-    original = parse(text, weights).proto
-    model, _ = prune(original, normal(300, 16), macs=0.5)
-    assert {tensor.data_type for tensor in model.graph.initializer} == {onnx.TensorProto.FLOAT16}
-    assert variance_lost(original, model, normal(32, 16, seed=5).astype(np.float16)) < 1e-3
-
-
-def test_external_data_in_and_out(tmp_path):
-    onnx.save(cnn(), tmp_path / "a.onnx", save_as_external_data=True, location="a.data", size_threshold=0)
-    weights = (tmp_path / "a.data").read_bytes()
-    _, report = prune(tmp_path / "a.onnx", IMAGES, size=len(weights) // 2, output=tmp_path / "b.onnx")
-    assert sum(file.stat().st_size for file in tmp_path.glob("b.*")) <= report.after.bytes <= len(weights) // 2
-    assert variance_lost(MODEL, onnx.load(tmp_path / "b.onnx")) < 0.01
-    assert (tmp_path / "a.data").read_bytes() == weights
-
-
-def test_a_branch_whose_sum_is_the_output_stays():
-    text = "g (float[N, 16] x) => (float[N, 16] y) { a = MatMul(x, up) r = Relu(a) b = MatMul(r, down) y = Add(b, x) }"
-    original = parse(text, {"up": twinned(32, 16).T.copy(), "down": 1e-3 * normal(32, 16)}).proto
-    assert variance_lost(original, prune(original, normal(300, 16), macs=0.2).model, normal(32, 16, seed=5)) < 1e-3
-    with pytest.raises(BadInput, match="no residual branch"):
-        prune(original, normal(300, 16), recipe=Recipe(removed=("b",)))
-
-
 def test_some_classes_in_their_order():
     model, report = prune(MODEL, IMAGES, classes=[7, 1], macs=0.4)
     expected = answers(MODEL, images(64, seed=7))[:, [7, 1]]
@@ -181,3 +94,26 @@ def test_fine_tuning_recovers_from_the_papers_cut():
     cut, tuned = (prune(MODEL, IMAGES, energy=0.9, method="paper", finetune=steps) for steps in (0, 60))
     assert tuned.report.after == cut.report.after
     assert variance_lost(MODEL, tuned.model) < 0.5 * variance_lost(MODEL, cut.model)
+
+
+def test_copies_are_refused_and_near_copies_are_an_alert():
+    with pytest.raises(BadInput, match="copies of only 2"):
+        prune(MODEL, IMAGES[:2].repeat(20, 0))
+    frames = IMAGES[:4].repeat(20, 0) + 0.01 * images(80, seed=5)
+    assert "near-duplicates of only 4" in prune(MODEL, frames, macs=0.5).report.warning
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"macs": "0.5"}, {"reports": "r.json"}, {"keep": None}, {"classes": 3}, {"seed": 1.5}, {"max_drop": False}],
+)
+def test_an_option_of_the_wrong_type_is_named(wrong):
+    with pytest.raises(BadInput, match=next(iter(wrong)).replace("_", "-")):
+        prune(MODEL, IMAGES, **wrong)
+
+
+def test_a_shape_that_the_model_cannot_run_is_refused_first():
+    text = "g (float[N, T, 16] x) => (float[N, T, 16] y) { a = MatMul(x, w) y = Add(a, positions) }"
+    original = parse(text, {"w": (16, 16), "positions": (4, 16)}).proto
+    with pytest.raises(BadInput, match="--shape"):
+        prune(original, normal(64, 4, 16), shapes={"x": (1, 5, 16)})

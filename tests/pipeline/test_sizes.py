@@ -105,6 +105,11 @@ def test_the_paper_cuts_to_the_analysed_recipe_and_changes_no_weight(select):
         assert np.isin(np.frombuffer(new.raw_data, np.float32), np.frombuffer(old.raw_data, np.float32)).all()
 
 
+def test_the_papers_widths_with_filters_chosen_by_their_readers():
+    by_rule, by_readers = (prune(MODEL, IMAGES, kl=True, method="paper", select=select) for select in (None, "readers"))
+    assert by_rule.report.recipe == by_readers.report.recipe
+
+
 def test_a_spectrum_is_that_of_each_maps_maximum():
     tapped = cnn()
     tapped.graph.output[0].name = "a"

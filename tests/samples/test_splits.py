@@ -43,7 +43,7 @@ def test_frames_of_a_scene_stay_on_one_side(scenes, each, shift):
     assert samples.distinct == scenes
     assert not set(shown[fit.rows]) & set(shown[held_out.rows])
     assert len(fit) >= len(video) / 2 and min(256, len(video) // 4) <= len(held_out) <= 256
-    assert bool(samples.notes) == (scenes < 16)
+    assert bool(samples.warning) == (scenes < 16)
 
 
 def test_a_large_set_is_searched_in_parts_and_few_repeats_are_missed():

@@ -40,7 +40,7 @@ def _contract(flow: Flow, node: NodeProto, terms: Sequence[str], result: str) ->
         own = _spell(term, flow.rank(name))
         summed = [axis for axis, letter in enumerate(own) if letter not in result_axes]
         places = {result_axes.index(letter): axis for axis, letter in enumerate(own) if letter in result_axes}
-        labels = flow.tie(node, flow.labels.get(name), summed, "sums over them in a product of two activations")
+        labels = flow.tie(node, flow.labels.get(name), summed, "sums over them in a product with no weight matrix")
         if labels is not None:
             lengths = [labels.shape[places[axis]] if axis in places else 1 for axis in range(len(result_axes))]
             labels = labels.transpose([places[axis] for axis in sorted(places)] + summed).reshape(lengths)

@@ -18,15 +18,16 @@ QUANTIZERS = ["static", "static per channel", "dynamic", "dynamic per channel", 
 def quantized(case: Case, quantizer: str, folder) -> Model:
     source, result = folder / "float.onnx", folder / "quantized.onnx"
     onnx.save(case.proto(), source)
-    per_channel = quantizer.endswith("per channel")
+    # Without VNNI, onnxruntime's sums of full-range signed weights saturate.
+    options = {"per_channel": quantizer.endswith("per channel"), "reduce_range": not quantizer.endswith("unsigned")}
     if quantizer.startswith("static"):
         feeds = iter([{"x": case.x}, {"x": case.x * -1.5}, {"x": case.x * 1.5}])
         reader = SimpleNamespace(get_next=lambda: next(feeds, None))
         operators = ["Conv", "Gemm", "MatMul", "Relu"]
-        quantize_static(source, result, reader, per_channel=per_channel, op_types_to_quantize=operators)
+        quantize_static(source, result, reader, op_types_to_quantize=operators, **options)
     else:
         weight_type = QuantType.QUInt8 if quantizer.endswith("unsigned") else QuantType.QInt8
-        quantize_dynamic(source, result, per_channel=per_channel, weight_type=weight_type)
+        quantize_dynamic(source, result, weight_type=weight_type, **options)
     return Model(onnx.load(result))
 
 
