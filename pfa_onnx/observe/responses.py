@@ -1,7 +1,8 @@
 """Where a layer's responses are tapped, and what is kept of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from math import ceil, prod
 
 import numpy as np
@@ -37,7 +38,7 @@ class Tap:
 
 @dataclass(frozen=True)
 class Responses:
-    spectra: list[np.ndarray]  # one for each scaling of the samples
+    spectra: list[Callable[[], np.ndarray]]  # one for each scaling of the samples
     correlation: Shelved
     dead: np.ndarray
     enough: bool  # rows for a recipe
@@ -45,7 +46,8 @@ class Responses:
 
     def count(self, energy: float | None = None) -> int:
         """PFA-En's count, or PFA-KL's without `energy`: the widest over the scalings."""
-        return max(pfa.kl_count(each) if energy is None else pfa.energy_count(each, energy) for each in self.spectra)
+        count = pfa.kl_count if energy is None else partial(pfa.energy_count, energy=energy)
+        return max(count(spectrum()) for spectrum in self.spectra)
 
     def joined(self, other: "Responses") -> "Responses":
         return replace(self, spectra=self.spectra + other.spectra, dead=self.dead & other.dead)
@@ -109,4 +111,12 @@ def summarize(tap: Tap, moments: pfa.Moments, shelf: Shelf) -> Responses:
     if not enough:
         covariance = pfa.shrunk(covariance, moments.rows)
     correlation = shelf.put(pfa.correlation(covariance.astype(np.float32)))
-    return Responses([pfa.spectrum(covariance)], correlation, pfa.dead_filters(covariance), enough, note)
+    deviations = np.sqrt(covariance.diagonal().clip(min=0))
+    known = pfa.spectrum(covariance) if enough else None
+
+    @cache
+    def spectrum() -> np.ndarray:
+        """From too few rows it is seldom asked for, and those are the widest layers."""
+        return pfa.spectrum(correlation() * deviations * deviations[:, None]) if known is None else known
+
+    return Responses([spectrum], correlation, pfa.dead_filters(covariance), enough, note)

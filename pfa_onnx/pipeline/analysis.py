@@ -30,7 +30,7 @@ class Analysis:
     @property
     def spectra(self) -> Mapping[str, np.ndarray]:
         """By layer: the eigenvalues of its responses' covariance, descending, summing to 1."""
-        return {name: responses.spectra[0] for name, responses in self._observation.responses.items()}
+        return {name: responses.spectra[0]() for name, responses in self._observation.responses.items()}
 
     def kl(self) -> Recipe:
         """PFA-KL's recipe, unrounded and unguarded."""

@@ -142,7 +142,7 @@ def _layers(study: Study, trial: Trial) -> list[LayerReport]:
                 note=responses.note if responses else None,
                 macs_before=round(terms[name].whole[MACS]),
                 macs_after=round(terms[name].at(sizes, study.costs.target)[MACS]),
-                spectrum=responses.spectra[0].tolist() if responses else [],
+                spectrum=responses.spectra[0]().tolist() if responses and responses.enough else [],
                 ms_before=ms_before.get(name),
                 ms_after=ms_after.get(name, 0) + ms_after.get(f"{name}_principal", 0) if name in ms_before else None,
                 correlation=responses.correlation()[shown][:, shown].tolist() if page and responses else None,

@@ -21,8 +21,9 @@ from pfa_onnx.samples import Samples
 from pfa_onnx.shelf import Shelf
 from pfa_onnx.subject import Subject
 
-PROBE_SAMPLES = 32
-PROBE_SAMPLES_FOR_WIDE_HEADS, WIDE_HEADS = 16, 100  # with this many values, each sample tells more
+PROBE_SAMPLES = (8, 32)  # fewest and most
+PROBE_SAMPLES_FOR_WIDE_HEADS, WIDE_HEADS = (4, 16), 100  # with this many values, each sample tells more
+PROBE_PASSES = 5  # over the samples: what one round of probes may cost
 # Without real samples, the guard alone sees too little: at a wrong scaling a model gives one answer with a huge margin.
 PICTURES_VARIANCE = 1.0  # percent that may be lost, on every scaling
 NOISE_VARIANCE = 0.01
@@ -86,11 +87,12 @@ class Study:
     def _probe_references(self) -> list[Reference]:
         """On the last samples of the fit, which the observation of most layers' inputs did not use."""
         wide = sum(self.subject.positions(head.tensor, 1) for head in self.subject.heads) >= WIDE_HEADS
-        count = max(
-            8,
-            min(PROBE_SAMPLES_FOR_WIDE_HEADS if wide else PROBE_SAMPLES, len(self.evidence.fit[0]) // 6)
-            // len(self.fit),
-        )
+        fewest, most = PROBE_SAMPLES_FOR_WIDE_HEADS if wide else PROBE_SAMPLES
+        samples = len(self.evidence.fit[0])
+        affordable = min(
+            samples // 6, 2 * PROBE_PASSES * samples // max(1, len(self.scope.keys))
+        )  # half-way, on average
+        count = max(fewest, min(most, affordable) // len(self.fit))
         return [self._reference(samples[-count:].unlabelled()) for samples in self.evidence.fit]
 
     def probe(self, sizes: Sizes) -> dict[Key, float]:

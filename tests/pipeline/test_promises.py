@@ -1,5 +1,7 @@
 """What holds for any request: the same bytes, the user's own interface, and a safe run without data."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -40,6 +42,20 @@ def test_a_softmax_changes_neither_recipe_nor_drop():
 
 def test_little_memory_only_costs_samples():
     assert variance_lost(MODEL, prune(MODEL, IMAGES, macs=0.4, memory="2MB").model) < 0.02
+
+
+def test_probes_give_the_same_errors_when_the_model_cannot_stay_loaded(monkeypatch):
+    probe, errors = study.probe, []
+
+    def both_ways(subject, *arguments):
+        errors.append([probe(replace(subject, memory=memory), *arguments) for memory in (2**30, 2**18)])
+        return errors[-1][0]
+
+    monkeypatch.setattr(study, "probe", both_ways)
+    monkeypatch.setattr("pfa_onnx.subject.Subject.samples_that_fit", lambda *_: 100)
+    prune(MODEL, IMAGES, macs=0.4)
+    assert len(errors[0][0]) > 5
+    assert all(together == pytest.approx(alone) for alone, together in errors)
 
 
 def test_batches_are_halved_when_memory_runs_out(monkeypatch):
