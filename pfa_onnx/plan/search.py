@@ -13,6 +13,7 @@ HALVINGS = 40
 AIM = 0.85  # of the limit: a trial just over it is wasted
 GOOD_ENOUGH = 0.6
 GROWTH = 0.85  # the drop grows as about this power of the expected error
+GROWTHS = (0.35, 1.0)  # the least and the most that two failed trials may make of that
 
 
 def sweep(sizes_at: Callable[[float], Sizes], fits: Callable[[Sizes], bool]) -> Sizes:
@@ -67,6 +68,7 @@ def guard(
     held: tuple[float, float] | None = None  # the error used, and the strain
     failed: tuple[float, float] | None = None
     tried: list[Sizes] = []
+    growth = GROWTH
     for remaining in reversed(range(trials)):
         sizes, used = plan(allowed)
         if not sizes or sizes in tried:
@@ -79,6 +81,8 @@ def guard(
             if strain >= GOOD_ENOUGH:
                 break
         else:
+            if failed and point[0] < failed[0]:
+                growth = float(np.clip(np.log(point[1] / failed[1]) / np.log(point[0] / failed[0]), *GROWTHS))
             failed = point
         del result
         if held and failed:
@@ -87,5 +91,5 @@ def guard(
         elif held:
             allowed = max(allowed, point[0]) * min(8, (AIM / point[1]) ** (1 / GROWTH))
         else:  # the last trial must hold, so it aims lower
-            allowed = point[0] * ((AIM if remaining > 1 else AIM / 2) / point[1]) ** (1 / GROWTH)
+            allowed = point[0] * ((AIM if remaining > 1 else AIM / 1.5) / point[1]) ** (1 / growth)
     return best

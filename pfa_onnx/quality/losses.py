@@ -15,6 +15,7 @@ from pfa_onnx.quality.rows import Rows
 NOTHING_VARIES = 1e-9  # a variance below this share of the mean square is rounding
 BLANK_STEP = 0.1  # of a character, so that lines of nothing but blanks still count
 LEAST_SURENESS = 0.5  # a detector that is sure of nothing in the samples must not lose its scores for free
+CROSSING = 0.6
 NEIGHBOURS = 10
 MOST_COMPARED = 2048  # samples among which neighbours are sought
 
@@ -89,7 +90,9 @@ def _detection_losses(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> 
     """Each is a share of the detections, and counts as far as the original was sure of them."""
     before, after = scores(heads, rows.by_head(rows.values)), scores(heads, rows.by_head(values))
     sureness = np.maximum(before.max(1), LEAST_SURENESS)
-    lost, out_of = np.square(after - before).sum(1), (np.square(before) + np.square(after)).sum(1)
+    moved, out_of = np.abs(after - before), (np.square(before) + np.square(after)).sum(1)
+    # A score near a threshold, or near a rival's, crosses it with a chance in proportion to how far it moves.
+    lost = (moved * np.maximum(moved, CROSSING * before)).sum(1)
     boxes = variance_lost(rows, values, "detections lost, estimated from their boxes", box_columns(heads, rows.widths))
     return [
         Loss(

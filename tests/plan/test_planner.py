@@ -36,7 +36,7 @@ def test_errors_pass_through_the_probes_and_never_fall():
 
 
 @pytest.mark.parametrize("steepness", [0.2, 1, 30])
-@pytest.mark.parametrize("power", [0.7, 1.3])
+@pytest.mark.parametrize("power", [0.5, 0.7, 1.3])
 def test_the_guard_gives_a_trial_that_held(steepness, power):
     strains = []
 
