@@ -15,7 +15,9 @@ from pfa_onnx.quality.rows import Rows
 NOTHING_VARIES = 1e-9  # a variance below this share of the mean square is rounding
 BLANK_STEP = 0.1  # of a character, so that lines of nothing but blanks still count
 LEAST_SURENESS = 0.5  # a detector that is sure of nothing in the samples must not lose its scores for free
-CROSSING = 0.6
+# A score or an overlap that lies near its threshold crosses it with a chance in proportion to how far it moves.
+# So below these shares of its size, a change counts in proportion, and not by its square.
+SCORE_CROSSING, BOX_CROSSING = 0.6, 0.3
 NEIGHBOURS = 10
 MOST_COMPARED = 2048  # samples among which neighbours are sought
 
@@ -91,8 +93,7 @@ def _detection_losses(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> 
     before, after = scores(heads, rows.by_head(rows.values)), scores(heads, rows.by_head(values))
     sureness = np.maximum(before.max(1), LEAST_SURENESS)
     moved, out_of = np.abs(after - before), (np.square(before) + np.square(after)).sum(1)
-    # A score near a threshold, or near a rival's, crosses it with a chance in proportion to how far it moves.
-    lost = (moved * np.maximum(moved, CROSSING * before)).sum(1)
+    lost = (moved * np.maximum(moved, SCORE_CROSSING * before)).sum(1)
     boxes = variance_lost(rows, values, "detections lost, estimated from their boxes", box_columns(heads, rows.widths))
     return [
         Loss(
@@ -101,7 +102,7 @@ def _detection_losses(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> 
             rows.stands_for * lost * sureness,
             rows.stands_for * out_of,
         ),
-        replace(boxes, lost=boxes.lost * sureness),
+        replace(boxes, lost=np.maximum(boxes.lost, BOX_CROSSING * np.sqrt(boxes.lost * boxes.out_of)) * sureness),
     ]
 
 

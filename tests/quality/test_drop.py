@@ -144,7 +144,7 @@ def test_a_detector_without_its_scores_or_boxes_fails(model):
     assert measured.drop(changed(model, class_w=np.zeros_like, class_b=lambda bias: bias - 50)).points >= 50
     assert measured.drop(changed(model, class_w=np.zeros_like)).points > 40
     assert measured.drop(changed(model, box_w=np.zeros_like)).points > 40
-    assert measured.drop(changed(model, class_w=noisy(0.01), box_w=noisy(0.01))).points < 0.1
+    assert measured.drop(changed(model, class_w=noisy(0.01), box_w=noisy(0.01))).points < 1
 
 
 def test_boxes_count_where_the_original_is_confident():
