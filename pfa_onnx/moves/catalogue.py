@@ -1,6 +1,6 @@
 """Every move in scope, worked out from the observation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 import numpy as np
@@ -22,7 +22,7 @@ from pfa_onnx.walk import Swaps
 
 
 class Catalogue:
-    """`floors` is the fewest units that each group may keep. With `copies_only`, only exact twins may go."""
+    """`floors` is the fewest units that each group may keep. Those in `copies_only` lose only exact twins."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Catalogue:
         options: Options,
         floors: Mapping[str, int],
         shelf: Shelf,
-        copies_only: bool,
+        copies_only: Collection[str],
     ) -> None:
         self.subject, self.observation, self.scope, self.options = subject, observation, scope, options
         self._copies_only = copies_only
@@ -54,7 +54,7 @@ class Catalogue:
             given = filters.by_correlation(self.observation, group, rule)
         if not self.observation.inputs.keys() >= group.reads.keys():
             return Order(np.zeros(0, int) if given is None else given[:count], np.zeros(0))
-        if self._copies_only:
+        if group.key in self._copies_only:
             copies = filters.exact_copies(self.subject, self.observation, group)
             given, count = np.append(copies, np.delete(np.arange(group.size), copies)), min(count, len(copies))
         return filters.by_readers(self.subject, self.observation, group, count, given)

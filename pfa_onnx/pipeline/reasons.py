@@ -34,8 +34,9 @@ def _why_group_is_whole(study: Study, group: Group) -> str:
         return "a layer that reads it has too many inputs to be repaired"
     if not (TARGETS[options.target].widths(group.size, group.filters_per_unit, options.round_to) >= floor).any():
         return f"no narrower width suits {options.target} (see --round-to)"
-    if study.evidence.noise:
-        return "without --data, only exact copies of filters are removed from this kind of model"
+    if group.key in study.copies_only:
+        where = "this kind of model" if study.evidence.noise else "a classifier's later layers"
+        return f"without --data, only exact copies of filters are removed from {where}"
     if options.asked in (None, "kl"):
         return "the guard: cutting it would lose too much for what it saves"
     return "the budget is met at less loss without cutting it"

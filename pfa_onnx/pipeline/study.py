@@ -25,7 +25,8 @@ PROBE_SAMPLES = (8, 32)  # fewest and most
 PROBE_SAMPLES_FOR_WIDE_HEADS, WIDE_HEADS = (4, 16), 100  # with this many values, each sample tells more
 PROBE_PASSES = 5  # over the samples: what one round of probes may cost
 # Without real samples, the guard alone sees too little: at a wrong scaling a model gives one answer with a huge margin.
-PICTURES_VARIANCE = 1.0  # percent that may be lost, on every scaling
+PICTURES_VARIANCE = (0.2, 1.0)  # percent that may be lost on every scaling, if the pictures evoke few classes, or all
+PICTURES_DEPTH = 0.5  # the share of the layers that they can judge
 NOISE_VARIANCE = 0.01
 ROWS_PER_INPUT = {"kl": 8, "energy": 8}  # of a repair: these cuts are shallow
 ROWS_PER_INPUT_OTHERWISE = 32
@@ -78,9 +79,21 @@ class Study:
         return {group.key: 1 for group in groups}
 
     @cached_property
+    def copies_only(self) -> set[str]:
+        """The groups that made-up samples cannot judge.
+
+        Pictures of discs hold edges and colours as photographs do, but no dogs: later filters only seem idle on them.
+        """
+        if not self.evidence.synthetic:
+            return set()
+        stages = self.subject.stages
+        judged = 0 if self.evidence.noise else PICTURES_DEPTH * stages.count
+        return {group.key for group in self.scope.groups if any(stages.of_layer[name] > judged for name in group.reads)}
+
+    @cached_property
     def catalogue(self) -> Catalogue:
         return Catalogue(
-            self.subject, self.observation, self.scope, self.options, self.floors, self._shelf, self.evidence.noise
+            self.subject, self.observation, self.scope, self.options, self.floors, self._shelf, self.copies_only
         )
 
     @cached_property
@@ -138,7 +151,7 @@ class Study:
         limit = self.options.drop_limit
         strain = 0 if limit is None else worst.points / max(limit, 1e-6)
         if self.evidence.synthetic and limit is not None:
-            strain = max(strain, variance / (NOISE_VARIANCE if self.evidence.noise else PICTURES_VARIANCE))
+            strain = max(strain, variance / (NOISE_VARIANCE if self.evidence.noise else _pictures_variance(drops)))
         return Trial(recipe, model, replace(worst, variance_lost=variance), float(np.nan_to_num(strain, nan=np.inf)))
 
     def traced(self, model: Model) -> Graph:
@@ -147,3 +160,8 @@ class Study:
 
     def count(self, model: Model) -> Costs:
         return real_costs(self.traced(model), self.subject.traced_samples)
+
+
+def _pictures_variance(drops: list[Drop]) -> float:
+    unseen = min(drop.details.get("percent_of_classes_never_seen", 100) for drop in drops)
+    return float(np.interp(100 - unseen, (0, 100), PICTURES_VARIANCE))

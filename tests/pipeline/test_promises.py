@@ -81,6 +81,14 @@ def test_without_data_a_classifier_keeps_its_answers_at_every_scale():
     assert "--data" in report.notes[-1]
 
 
+def test_without_data_a_late_filter_that_no_picture_wakes_stays():
+    original = cnn(noise=1)
+    original.graph.node[-6].input.append("asleep")
+    original.graph.initializer.append(onnx.numpy_helper.from_array(np.repeat(np.float32([0, -1e6]), 24), "asleep"))
+    assert original.graph.node[-6].output == ["d"]
+    assert widths(prune(original).report)["d"] == 48
+
+
 def test_without_data_other_models_lose_only_exact_twins():
     """The last eight units wake only on inputs far larger than any noise."""
     up, bias = np.vstack([twinned(32, 8), normal(8, 8, seed=3)]), np.repeat(np.float32([0, -1e5]), [32, 8])
