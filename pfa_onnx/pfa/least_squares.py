@@ -9,6 +9,7 @@ from pfa_onnx.pfa.moments import Moments
 
 LEAST_RIDGE = 1e-3
 MOST_RIDGE = 10.0
+EXACT, EXACT_RIDGE = 2e-3, 1e-4  # a fit that leaves under this share of its target, as for twins, may do with this
 QUIET_SHARE = 1e-6  # of the mean variance: inputs quieter than this get no large weights
 CAUTION = 1.0  # rows of one sample are not independent, so they count for less
 TRACE_VECTORS = 8
@@ -90,16 +91,17 @@ class Regression:
         total, crowding = float(moments.target_variance(centred).sum()), CAUTION * len(covariance) / rows
         scale = deviations(covariance)
         signs = np.random.default_rng(0).choice(np.array([-1, 1], scale.dtype), (TRACE_VECTORS, len(scale))) * scale
-        better = crowding / 2
+        better, least = crowding / 2, LEAST_RIDGE
         for _ in range(MOST_RIDGES):
-            ridge = float(np.clip(better, LEAST_RIDGE, MOST_RIDGE))
+            ridge = float(np.clip(better, least, MOST_RIDGE))
             solved = solve(ridged_cholesky(covariance, ridge), np.vstack([cross, signs]))
             change, echoes = np.split(solved, [len(cross)])
             freedom = len(scale) - ridge * float(np.sum(echoes * signs)) / TRACE_VECTORS  # Hutchinson's estimate
             left = max(0.0, total - float(np.sum(change * cross)) - ridge * float(np.sum((change * scale) ** 2)))
             noise = left / max(1 - freedom / rows, 0.02)
             better = crowding * noise / max(total - noise, 0.01 * total, 1e-30)
-            if 0.4 < np.clip(better, LEAST_RIDGE, MOST_RIDGE) / ridge < 2.5:
+            least = EXACT_RIDGE if noise < EXACT * total and crowding < 0.25 else LEAST_RIDGE
+            if 0.4 < np.clip(better, least, MOST_RIDGE) / ridge < 2.5:
                 break
         return Fit(change, moments.mean, ridged(covariance, ridge))
 

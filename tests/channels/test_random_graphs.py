@@ -7,10 +7,11 @@ import os
 from dataclasses import replace
 
 import numpy as np
-from hypothesis import HealthCheck, assume, given, seed, settings
+from hypothesis import HealthCheck, assume, example, given, seed, settings
 from hypothesis import strategies as st
 
 from pfa_onnx.graph import Edit, Model, charges, read_weights, write_weights
+from tests.channels import convolutional as cnn
 from tests.channels.net import Net
 from tests.channels.oracles import (
     Found,
@@ -26,6 +27,8 @@ EXAMPLES = int(os.environ.get("PFA_ONNX_EXAMPLES", 24))
 SEED = int(os.environ.get("PFA_ONNX_SEED", 0))
 SETTINGS = settings(max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
+# A sampler magnifies the little error that a ridge leaves in its grid.
+AMPLIFYING = [Pattern(cnn.grid_sample, 16), Pattern(cnn.constant_channels), Pattern(cnn.shared_constant)]
 GRAPHS = {
     "patterns": st.lists(st.sampled_from(2 * CUTTABLE + PINNED), min_size=2, max_size=6),
     "opset": st.integers(7, NEWEST_OPSET),
@@ -52,6 +55,7 @@ def test_a_cut_equals_zeroing_the_reads(**graph) -> None:
 @seed(SEED)
 @settings(SETTINGS, max_examples=EXAMPLES // 6)
 @given(**GRAPHS)
+@example(patterns=AMPLIFYING, opset=7, width=8, dynamic=True, weights=0)
 def test_planted_twins_are_removed(**graph) -> None:
     net, found = composed(**graph, uniform=True)
     planted = plant_twins(found, found.channels.groups)
