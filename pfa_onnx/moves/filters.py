@@ -63,9 +63,9 @@ def exact_copies(subject: Subject, observation: Observation, group: Group) -> np
     for name, channels in group.reads.items():
         seen = observation.inputs[name]
         for block, covariance in zip(seen.blocks, seen.covariances) if same.any() else ():
-            correlation = pfa.correlation(covariance())
+            alike = np.abs(pfa.correlation(covariance())) > TWINS
             for columns in unit_columns(block, channels).T:
-                same &= np.abs(correlation[columns][:, columns]) > TWINS
+                same &= alike[columns].take(columns, axis=1)
     for name, channels in group.writes.items() if same.any() else ():
         rows = read_weights(subject.graph, subject.layers[name]).weight[channels].reshape(group.size, -1)
         same &= np.abs(pfa.correlation(rows @ rows.T)) > TWINS
