@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from pfa_onnx.channels import Channels, Group
-from pfa_onnx.graph import Graph, Layer
+from pfa_onnx.graph import Charge, Graph, Layer, charges
 from pfa_onnx.progress import Progress
 from pfa_onnx.quality import Focus, Head, find_focus
 from pfa_onnx.runtime import MOST_WORKERS, Runtime
@@ -36,6 +36,10 @@ class Subject:
     @cached_property
     def stages(self) -> Stages:
         return Stages(self.graph, list(self.layers.values()), [head.tensor for head in self.heads], self.runtime)
+
+    @cached_property
+    def charges(self) -> list[Charge]:
+        return charges(self.graph, self.traced_samples)
 
     @cached_property
     def focus(self) -> Focus:

@@ -22,7 +22,7 @@ class Trainer:
         self.bfloat16 = False
         exact, wanted = self._answers(student, lesson), self._answers(teacher, lesson)
         self.error = objective.head_error(exact, wanted)
-        if _has_fast_bfloat16(student.device):
+        if has_fast_bfloat16(student.device):
             self.bfloat16 = True
             rounding = objective.head_error(self._answers(student, lesson), exact)
             self.bfloat16 = rounding < ROUNDING_SHARE * self.error
@@ -84,7 +84,7 @@ class Trainer:
             return network(lesson.feed)
 
 
-def _has_fast_bfloat16(device: str) -> bool:
+def has_fast_bfloat16(device: str) -> bool:
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from pfa_onnx.channels import Group
 from pfa_onnx.errors import BadInput
-from pfa_onnx.graph import Layer, charges
+from pfa_onnx.graph import Layer
 from pfa_onnx.moves.branches import find_branches
 from pfa_onnx.options import Options
 from pfa_onnx.plan import BRANCH, RANK, UNITS, Key
@@ -57,7 +57,7 @@ def find_scope(subject: Subject, options: Options, synthetic: bool) -> Scope:
 
 def _sharing_weights(subject: Subject) -> set[str]:
     """The layers whose weight is not charged to them, because something else reads it too."""
-    found = {each.node for each in charges(subject.graph, subject.traced_samples) if each.is_weight and not each.params}
+    found = {each.node for each in subject.charges if each.is_weight and not each.params}
     return {name for name, layer in subject.layers.items() if name in found and layer.output is not None}
 
 

@@ -20,7 +20,7 @@ def cost_model(subject: Subject, branches: Mapping[str, list[str]], target: Targ
     branch_of = {node: (BRANCH, name) for name, nodes in branches.items() for node in nodes}
     weights = {name: np.zeros(5) for name in subject.layers}
     others: dict[tuple[tuple[Axis, ...], Key | None], np.ndarray] = {}  # those that change alike are one term
-    for charge in charges(subject.graph, subject.traced_samples):
+    for charge in subject.charges:
         if charge.is_weight and charge.node in weights:
             weights[charge.node] += _amounts(charge)
         else:

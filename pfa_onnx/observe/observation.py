@@ -86,9 +86,13 @@ def _layout(subject: Subject, layer: Layer) -> list[Block]:
     return inputs.flattened_map(layer, subject.groups_read[layer.name]) or inputs.kernel_blocks(layer)
 
 
+def _rows_wanted(columns: int) -> int:
+    return max(FEWEST_ROWS, ROWS_PER_COLUMN * columns)
+
+
 def _watch(subject: Subject, layer: Layer, blocks: list[Block], samples: float, sets: int) -> _Watch:
     shifts, window = blocks[0].columns.shape
-    wanted = max(FEWEST_ROWS, ROWS_PER_COLUMN * window) / shifts / sets
+    wanted = _rows_wanted(window) / shifts / sets
     early_only = subject.rows_per_sample(layer) * EARLY_SAMPLES >= 4 * wanted
     per_sample = wanted / (min(samples, EARLY_SAMPLES) if early_only else samples)
     return _Watch(layer, blocks, [pfa.Moments(window, dtype=np.float32) for _ in blocks], per_sample, early_only)
@@ -105,14 +109,14 @@ def _pass(
 ) -> list[pfa.Moments]:
     """Add to the watches' moments, and return those of the taps."""
     moments = [pfa.Moments(width, dtype=pfa.spectrum_type(width)) for width in (tap.layer.out_channels for tap in taps)]
-    samples, early = sum(batch.count for batch in batches), batches_holding(batches, EARLY_SAMPLES)
+    early = batches_holding(batches, EARLY_SAMPLES)
     late_watches = [watch for watch in watches if not watch.early_only]
     if len(late_watches) == len(watches):
         early = len(batches)
     for indices, active in ((range(early), watches), (range(early, len(batches)), late_watches)):
         if not indices or not (taps or active):
             continue
-        gather = _gatherer(subject, span, walk, batches, taps, active, samples)
+        gather = _gatherer(subject, span, walk, batches, taps, active)
         for rows, windows in subject.progress(subject.runtime.map(gather, indices), "Observing", len(indices)):
             for each, new in zip(moments, rows):
                 each.add(new)
@@ -128,10 +132,9 @@ def _gatherer(
     batches: Sequence[Batch],
     taps: Sequence[Tap],
     watches: Sequence[_Watch],
-    samples: int,
 ) -> Callable[[int], tuple[list[np.ndarray], list[np.ndarray]]]:
     """A function from a batch's number to its rows for each tap, and its windows for each block of each watch."""
-    given = subject.stages.alive[span.start]
+    given, samples = subject.stages.alive[span.start], sum(batch.count for batch in batches)
     whole = [tap.tensor for tap in taps if not tap.regions]
     whole += [watch.layer.input for watch in watches if watch.layer.input not in given]
     run: Program = dict
@@ -145,7 +148,7 @@ def _gatherer(
         rows, windows = [], []
         for tap in taps:
             width, value = tap.layer.out_channels, values[tap.output]
-            most = batch.count * max(1, max(FEWEST_ROWS, ROWS_PER_COLUMN * width) / samples)
+            most = batch.count * max(1, _rows_wanted(width) / samples)
             rows.append(tap.layer.rows_of(value, real_rows(batch, value.size // width, most, seed)))
         for watch in watches:
             value = values[watch.layer.input]

@@ -106,10 +106,9 @@ def summarize(tap: Tap, moments: pfa.Moments, shelf: Shelf) -> Responses:
     enough, note = moments.rows >= ROWS_PER_FILTER * width, None
     if not enough:
         note = f"{moments.rows} responses are too few to judge {width} filters by their spectrum; give more samples"
+        covariance = pfa.shrunk(covariance, moments.rows)
     elif tap.regions and not tap.whole_map:
         note = f"rows made up from regions of {'x'.join(map(str, tap.regions))}, as there are few samples for its width"
-    if not enough:
-        covariance = pfa.shrunk(covariance, moments.rows)
     correlation = shelf.put(pfa.correlation(covariance.astype(np.float32)))
     deviations = np.sqrt(covariance.diagonal().clip(min=0))
     known = pfa.spectrum(covariance) if enough else None

@@ -28,7 +28,7 @@ def real_rows(
         rows = rows[mask.ravel()]
     if batch.count < batch.width and count % batch.width == 0:
         rows = rows[rows < count // batch.width * batch.count]
-    if importance is not None:
+    if importance is not None and len(rows):
         total, draws = np.cumsum(importance[rows], dtype=np.float64), int(np.ceil(min(most, len(rows))))
         points = (np.arange(draws) + np.random.default_rng(seed).random(draws)) * (total[-1] / draws)
         return rows[np.searchsorted(total[:-1], points)]

@@ -11,7 +11,6 @@ LEAST_RIDGE = 1e-3
 MOST_RIDGE = 10.0
 EXACT, EXACT_RIDGE = 2e-3, 1e-4  # a fit that leaves under this share of its target, as for twins, may do with this
 QUIET_SHARE = 1e-6  # of the mean variance: inputs quieter than this get no large weights
-CAUTION = 1.0  # rows of one sample are not independent, so they count for less
 TRACE_VECTORS = 8
 MOST_RIDGES = 4
 WIDE_RIDGE = 0.1
@@ -88,7 +87,7 @@ class Regression:
         """
         moments, centred, rows = self._moments, self._centred, max(self._moments.rows, 1)
         covariance, cross = moments.covariance(centred), moments.cross_covariance(centred)
-        total, crowding = float(moments.target_variance(centred).sum()), CAUTION * len(covariance) / rows
+        total, crowding = float(moments.target_variance(centred).sum()), len(covariance) / rows
         scale = deviations(covariance)
         signs = np.random.default_rng(0).choice(np.array([-1, 1], scale.dtype), (TRACE_VECTORS, len(scale))) * scale
         better, least = crowding / 2, LEAST_RIDGE

@@ -68,8 +68,8 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
         fit, held_out = (shuffled(each, options.seed) for each in (samples, read(options.eval_data, options.labels)))
     _check_variety(samples)
     subject = examine(model, fit, options, runtime)
-    if options.shapes:
-        _check_shapes(model, example_feed(samples, options.shapes), runtime)
+    if options.shapes and (error := _failure(model, example_feed(samples, options.shapes), runtime)):
+        raise BadInput(f"The model does not run at the sizes of --shape: {error}\nGive sizes that it takes.")
     if options.classes is not None:
         narrowed = keep_classes(subject.graph, list(subject.layers.values()), subject.heads, options.classes)
         kinds = {head.output: "classes" for head in subject.heads} | dict(options.outputs)
@@ -91,11 +91,12 @@ def _check_variety(samples: Samples) -> None:
     )
 
 
-def _check_shapes(model: Model, feed: Feed, runtime: Runtime) -> None:
+def _failure(model: Model, feed: Feed, runtime: Runtime) -> RunError | None:
     try:
         runtime.open(model.proto, model.folder, optimize=False)(feed)
     except RunError as error:
-        raise BadInput(f"The model does not run at the sizes of --shape: {error}\nGive sizes that it takes.") from error
+        return error
+    return None
 
 
 def examine(model: Model, samples: Samples, options: Options, runtime: Runtime) -> Subject:
@@ -133,11 +134,7 @@ def _without_data(model: Model, options: Options, runtime: Runtime) -> tuple[Sub
         raise BadInput(f"{flag} needs real sample inputs.\n{SAVE_SOME}")
 
     def accepts(feed: Feed) -> bool:
-        try:
-            runtime.open(model.proto, model.folder, optimize=False)(feed)
-        except RunError:
-            return False
-        return True
+        return _failure(model, feed, runtime) is None
 
     def make(count: int, pictures: bool) -> list[Samples]:
         inputs, seed = model.inputs, options.seed

@@ -102,9 +102,8 @@ class Study:
         wide = sum(self.subject.positions(head.tensor, 1) for head in self.subject.heads) >= WIDE_HEADS
         fewest, most = PROBE_SAMPLES_FOR_WIDE_HEADS if wide else PROBE_SAMPLES
         samples = len(self.evidence.fit[0])
-        affordable = min(
-            samples // 6, 2 * PROBE_PASSES * samples // max(1, len(self.scope.keys))
-        )  # half-way, on average
+        runs = 2 * PROBE_PASSES * samples  # a probe starts half-way through the model, on average
+        affordable = min(samples // 6, runs // max(1, len(self.scope.keys)))
         count = max(fewest, min(most, affordable) // len(self.fit))
         return [self._reference(samples[-count:].unlabelled()) for samples in self.evidence.fit]
 

@@ -23,6 +23,8 @@ def trimmable_inputs(subject: Subject, samples: Samples) -> tuple[str, ...]:
     if lengths.mean() > WORTH_TRIMMING * tokens:
         return ()
     inputs = tuple(name for name, array in first.feed().items() if array.ndim > 1 and array.shape[-1] == tokens)
+    if not inputs:
+        return ()
     shortest = [some[[index]] for index in lengths.argsort(kind="stable")[:TRIED]]
     walk = Walk(subject.stages, [each.trimmed(inputs).batches(1)[0] for each in shortest])
     try:

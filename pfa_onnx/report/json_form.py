@@ -65,7 +65,7 @@ def read_recipe(path: FilePath) -> Recipe:
     if isinstance(document, dict) and document.get("format", FORMAT) not in (FORMAT, str(FORMAT)):
         raise BadInput(
             f"{path} has report format {document['format']!r}, and this version reads format {FORMAT}. "
-            "Write it again with --report."
+            "Upgrade pfa-onnx, or write the report again with this version."
         )
     recipe = document.get("recipe", document) if isinstance(document, dict) else None
     if not isinstance(recipe, dict) or not any(part in recipe for part in PARTS):

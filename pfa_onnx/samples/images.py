@@ -126,9 +126,8 @@ def _pixels(path: Path, preset: Preset, shape: Shape) -> np.ndarray | None:
         with Image.open(path, formats=_formats()) as file:
             if file.width * file.height > limits.IMAGE_PIXELS:
                 raise too_large
-            file.draft(
-                None, (2 * max(height, width),) * 2
-            )  # a large JPEG decodes much faster at a fraction of its size
+            # A large JPEG decodes much faster at a fraction of its size.
+            file.draft(None, (2 * max(height, width),) * 2)
             ImageOps.exif_transpose(file, in_place=True)
             image = _eight_bit(file).convert("RGB" if channels == 3 else "L")
     except Image.DecompressionBombError as error:

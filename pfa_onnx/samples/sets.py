@@ -46,11 +46,7 @@ class Batch:
 
     table: Table
     rows: np.ndarray  # of the table; a fixed-size batch is filled by repeating them
-    indices: np.ndarray  # of the real samples, in the set that made this batch
-
-    @property
-    def count(self) -> int:
-        return len(self.indices)
+    count: int  # of the real samples, which come first
 
     @property
     def width(self) -> int:
@@ -137,10 +133,9 @@ class Samples:
                 near = positions[start : min(start + SORTED_TOGETHER, last)]
                 near[:] = near[np.argsort(self.table.lengths(self.rows[near]), kind="stable")]
             for start in range(first, last, step):
-                span = slice(start, min(start + step, last))
-                rows = self.rows[positions[span]]
+                rows = self.rows[positions[start : min(start + step, last)]]
                 filled = np.resize(rows, fixed) if fixed and len(rows) < fixed else rows
-                batches.append(Batch(self.table, filled, positions[span]))
+                batches.append(Batch(self.table, filled, len(rows)))
         return batches
 
 

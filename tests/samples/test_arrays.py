@@ -179,7 +179,7 @@ def test_only_samples_of_one_shape_and_setting_share_a_batch():
     batches = read_samples(feeds, STATEFUL, {}).batches(4)
     assert [batch.count for batch in batches] == [3, 3, 4, 2, 4, 2]
     for batch in batches:
-        feed, own = batch.feed(), [feeds[index] for index in batch.indices]
+        feed, own = batch.feed(), [feeds[index] for index in batch.rows]
         np.testing.assert_array_equal(feed["audio"], np.concatenate([one["audio"] for one in own]))
         np.testing.assert_array_equal(feed["state"], np.concatenate([one["state"] for one in own], axis=1))
         assert feed["rate"].shape == () and feed["rate"] == own[0]["rate"]
