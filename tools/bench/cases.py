@@ -109,8 +109,10 @@ MADE_UP = (
     Case("resnet56_softmax", lambda target: synthetic.append_softmax(_cifar_file("resnet56"), target), images.cifar10),
     replace(REAL["resnet20"], name="resnet20_frames", dataset=synthetic.cifar10_frames),
     replace(REAL["resnet56"], name="resnet56_frames", dataset=synthetic.cifar10_frames),
+    replace(REAL["demo"], name="demo_tenfold", dataset=synthetic.demo_tenfold),
     replace(REAL["resnet56"], name="resnet56_tenfold", dataset=synthetic.cifar10_tenfold),
     replace(REAL["resnet50"], name="resnet50_tenfold", dataset=synthetic.imagenet_tenfold),
+    replace(REAL["resnet18"], name="resnet18_whole", dataset=images.imagenet_whole),
     replace(REAL["resnet56"], name="resnet56_two", dataset=cifar.cars_and_horses, task=cifar.CAR_OR_HORSE),
     Case("large_mlp", synthetic.write_large_mlp, synthetic.noise, tasks.VALUES, batch=64),
 )

@@ -35,7 +35,11 @@ def cifar10() -> Dataset:
     return Dataset(first(1024, "data_batch_1.png"), first(2000, "test_batch.png"), labels)
 
 
-def imagenet() -> Dataset:
+def imagenet_whole() -> Dataset:
+    return imagenet(None)
+
+
+def imagenet(count: int | None = 512) -> Dataset:
     def centre_crop(image: Image.Image) -> np.ndarray:
         width, height = (side * 256 // min(image.size) for side in image.size)
         left, top = round((width - 224) / 2), round((height - 224) / 2)
@@ -44,7 +48,7 @@ def imagenet() -> Dataset:
 
     evaluation = _photos("imagenet/evaluation")
     return Dataset(
-        {"image": _load(_photos("imagenet/calibration")[:512], centre_crop)},
+        {"image": _load(_photos("imagenet/calibration")[:count], centre_crop)},
         {"image": _load(evaluation, centre_crop)},
         np.array([int(path.parent.name) for path in evaluation]),
     )

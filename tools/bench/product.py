@@ -9,23 +9,31 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from bench.places import REPO
+from bench.places import REPO, shared
 
 
-def command_line(*arguments: str | Path) -> dict[str, Any]:
+def command_line(*arguments: str | Path, folder: Path | None = None) -> dict[str, Any]:
     # A child's peak memory starts at its parent's, so a small process in between does the watching.
-    return json.loads(subprocess.check_output([sys.executable, "-m", "bench.product", *arguments]))
+    return json.loads(subprocess.check_output([sys.executable, "-m", "bench.product", *arguments], cwd=folder))
 
 
 def prune(model: Path, data: Path | None, options: str, output: Path) -> dict[str, Any]:
-    """How the run went, with what the product's own report claims."""
+    """How the run went, with what the product's own report claims. It runs in the output's folder."""
     report = output.with_name("report.json")
     samples = ["--data", data] if data else []
-    run = command_line(model, *samples, *options.split(), "-o", output, "--report", report, "--quiet")
+    words = [_located(word, model) for word in options.split()]
+    run = command_line(model, *samples, *words, "-o", output, "--report", report, "--quiet", folder=output.parent)
     if run["exit"] == 0:
         claims = json.loads(report.read_text())
         run |= {"estimate": (claims.get("drop") or {}).get("points"), "reach": claims.get("reach")}
+        run["api_seconds"] = claims["seconds"]
     return run
+
+
+def _located(word: str, model: Path) -> str | Path:
+    """SHARED/ stands for the data folder, and CASE/ for the model's."""
+    place, _, name = word.partition("/")
+    return shared(name) if place == "SHARED" else model.parent / name if place == "CASE" else word
 
 
 def _watch(arguments: list[str]) -> dict[str, Any]:

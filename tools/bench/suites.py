@@ -15,6 +15,7 @@ from bench.targets import (
     at_most,
     half_the_drop_of,
     no_more_memory_than,
+    no_slower_than,
     same_as,
     under,
     within,
@@ -116,6 +117,27 @@ def _speed() -> Rows:
     return rows
 
 
+def _features() -> Rows:
+    requests = (
+        "",
+        "--kl",
+        "--energy 0.95",
+        "--speedup 1.5",
+        "--macs 0.5",
+        "--macs 0.5 --method paper",
+        "--macs 0.5 --report r.html --save-samples calib.npz",
+        "--macs 0.5 --eval-data CASE/evaluation.npz --labels CASE/labels.npy",
+        "--macs 0.5 --finetune 50",
+    )
+    return {Run(case, options): [] for options in requests for case in ("demo", "demo_tenfold")}
+
+
+def _photos() -> Rows:
+    arrays = Run("resnet18_whole", "--macs 0.75")
+    folder = f"{arrays.options} --data SHARED/data/imagenet/calibration --preprocess imagenet --report r.html"
+    return {arrays: [], Run("resnet18", folder): [at_most("drop", 2), no_slower_than(arrays, 1.3)]}
+
+
 def _help_time(results: list[Result]) -> list[Total]:
     runs = [product.command_line("--help") for _ in range(3)]
     seconds = min(run["seconds"] for run in runs)
@@ -177,6 +199,8 @@ SUITES = {
     "guard": Suite("The smallest model within one point", QUALITY, _guard),
     "speedup": Suite("Budgets in measured latency", QUALITY, _speedup),
     "speed": Suite("The tool's own time and memory", "options seconds pass_seconds passes peak_gb", _speed, _help_time),
+    "features": Suite("The time of each feature", "options seconds api_seconds peak_gb", _features),
+    "photos": Suite("A folder of photos against an .npz", "options drop estimate seconds", _photos),
     "duplicates": Suite("The estimate on near-duplicate frames", "options macs drop estimate", _duplicates),
     "zoo": Suite("Files from other exporters, on random samples", "settings params reach faults seconds", _zoo, _uncut),
     "scale": Suite("Large models", "options params original score speedup seconds model_gb peak_gb", _scale),

@@ -24,6 +24,10 @@ def cifar10_tenfold() -> Dataset:
     return _tenfold(images.cifar10())
 
 
+def demo_tenfold() -> Dataset:
+    return _tenfold(images.demo())
+
+
 def imagenet_tenfold() -> Dataset:
     return _tenfold(images.imagenet())
 

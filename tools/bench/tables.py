@@ -23,6 +23,7 @@ COLUMNS = {
     "passes": ("passes", "{:.1f}"),
     "pass_seconds": ("one pass, s", "{:.1f}"),
     "seconds": ("seconds", "{:.1f}"),
+    "api_seconds": ("in `prune`, s", "{:.1f}"),
     "model_gb": ("model, GB", "{:.2f}"),
     "peak_gb": ("peak, GB", "{:.2f}"),
     "faults": ("faults", "{}"),

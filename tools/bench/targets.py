@@ -50,6 +50,12 @@ def no_more_memory_than(other: Run) -> Target:
     )
 
 
+def no_slower_than(other: Run, factor: float) -> Target:
+    return Target(
+        "seconds", f"≤ {factor:g}×", lambda result, stored: result["seconds"] <= factor * stored[other]["seconds"]
+    )
+
+
 def half_the_drop_of(other: Run) -> Target:
     return Target("drop", "≤ half", lambda result, stored: result["drop"] <= stored[other]["drop"] / 2 + ROUNDING)
 

@@ -77,16 +77,13 @@ def int8(name: str, images: np.ndarray) -> None:
             return next(self.feeds, None)
 
     model = onnx.load("model.onnx")
-    if any(
-        node.op_type == "LayerNormalization" for node in model.graph.node
-    ):  # as onnxruntime advises for transformers
-        quantization.quantize_dynamic("model.onnx", "int8.onnx", ["MatMul", "Gemm"], per_channel=True)
+    # Without VNNI, onnxruntime's sums of full-range products saturate.
+    settings = {"reduce_range": True, "per_channel": model.opset_import[0].version >= 13}
+    if any(node.op_type == "LayerNormalization" for node in model.graph.node):  # a transformer
+        quantization.quantize_dynamic("model.onnx", "int8.onnx", ["MatMul", "Gemm"], **settings)
     else:
-        per_channel = model.opset_import[0].version >= 13
         unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(
-            "model.onnx", "int8.onnx", Reader(), per_channel=per_channel, activation_type=unsigned
-        )
+        quantization.quantize_static("model.onnx", "int8.onnx", Reader(), activation_type=unsigned, **settings)
 
 
 if __name__ == "__main__":

@@ -108,7 +108,7 @@ def int8(setting: Setting) -> Iterator[Row]:
     for name, model in {"original": trials.original, "pruned": pruned}.items():
         quantised = setting.folder / f"{name} int8.onnx"
         reader = SimpleNamespace(get_next=partial(next, batches({"image": trials.training[0][:256]}, 32), None))
-        quantize_static(model, quantised, reader, per_channel=True, activation_type=QuantType.QUInt8)
+        quantize_static(model, quantised, reader, per_channel=True, reduce_range=True, activation_type=QuantType.QUInt8)
         for kind, file in {"float32": model, "int8": quantised}.items():
             yield {"model": name, "type": kind, "MB": costs.size(file) / 1e6, "top-1": trials.score(file)["top-1"]}
 

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from bench.exports import export_classifier
 from bench.paper import cifar
 from bench.places import staged
+from pfa_onnx.finetune.trainer import has_fast_bfloat16
 
 BATCH = 128
 SHIFT = 2
@@ -68,7 +69,7 @@ def _train(module: nn.Module, network: Network) -> None:
         optimiser, 0.05, len(batches), pct_start=0.2, anneal_strategy="linear", cycle_momentum=False
     )
     for rows in tqdm(batches, f"Training {network.name}", mininterval=5):
-        with torch.autocast(device, torch.bfloat16):
+        with torch.autocast(device, torch.bfloat16, enabled=has_fast_bfloat16(device)):
             loss = nn.functional.cross_entropy(module(_augmented(images[rows])), labels[rows])
         optimiser.zero_grad()
         loss.backward()
