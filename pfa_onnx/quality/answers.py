@@ -12,6 +12,8 @@ from pfa_onnx.quality.rows import Rows
 
 ANSWER_MARGIN = 3.0  # what the mean margin is scaled to
 STEP_MARGIN = 8.0  # the same for the steps of a line, whose doubts multiply
+ENOUGH_SCENES = 32  # for some of them to be near misses
+POINTS_PER_PERCENT = 0.4  # of the logits' variance lost: what the estimate usually comes to on varied samples
 
 
 def answers_lost(rows: Rows, values: np.ndarray) -> np.ndarray:
@@ -34,6 +36,12 @@ def lines_lost(rows: Rows, values: np.ndarray, blank: int) -> tuple[np.ndarray, 
     )
     before, after = (np.column_stack([chance, 1 - chance]) for chance in chances.clip(0, 1).T)
     return samples, _distance(before, after)
+
+
+def from_few_scenes(points: float, variance_lost: float, scenes: int) -> float:
+    """A few scenes may all be easy, and keep their answers however far the logits move. Then that distance counts."""
+    doubt = max(0, 1 - scenes / ENOUGH_SCENES)
+    return points + doubt * max(0, min(100, POINTS_PER_PERCENT * variance_lost) - points)
 
 
 def _softened(logits: np.ndarray, margin: float) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Model, expose
+from pfa_onnx.quality.answers import from_few_scenes
 from pfa_onnx.quality.describing import answers_in_words, ranges_in_words
 from pfa_onnx.quality.head import Head, targets
 from pfa_onnx.quality.losses import Loss, embedding_details, losses, pooled, variances
@@ -107,13 +108,16 @@ class Reference:
             details["points_estimated_without_labels"] = loss.points
             loss = accuracy_lost(self._rows[number], values[number], labels)
         points, (low, high), measure = loss.points, loss.interval(self._scenes), loss.measure
+        worst = 100 * float(shares.max())
         if self.score is not None and self.metric is not None:
             after = run_metric(self.metric, model)
             points = low = high = self.score - after if math.isfinite(after) else math.inf
             measure = "points of your metric lost"
         elif self.score is not None:
             after = self.score - points
-        worst = 100 * float(shares.max())
+        elif any(head.kind == "classes" for head in self.heads):
+            points = from_few_scenes(points, worst, len(np.unique(self._scenes)))
+            high = max(high, points)
         return Drop(points, low, high, float(shares.mean()), worst, measure, samples, self.score, after, details)
 
     def describe(self) -> str:

@@ -49,6 +49,14 @@ def test_a_loss_shows_on_samples_so_easy_that_no_answer_changes():
     assert drop.points > 0.5
 
 
+def test_a_few_easy_scenes_do_not_hide_a_loss_from_the_guard():
+    worse, many = changed(MODEL, w=noisy(0.6)), clusters(40_000, spread=1.2, seed=5)
+    true = accuracy(MODEL, *many) - accuracy(worse, *many)
+    drop = reference(MODEL, clusters(3, spread=0.1)[0].repeat(16, 0)).drop(worse)
+    assert (drop.details["distinct_samples"], drop.details["percent_of_answers_changed"]) == (3, 0)
+    assert 2 < drop.points <= min(true, drop.high)
+
+
 def test_logits_that_only_shift_or_shrink_lose_nothing():
     measured = reference(MODEL, X)
     assert measured.drop(changed(MODEL, b=lambda bias: bias + 7)).error < 1e-9
