@@ -10,14 +10,23 @@ from pfa_onnx.channels import find_channels
 from pfa_onnx.classes import keep_classes, of_classes
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Feed, Model, find_layers, trace
-from pfa_onnx.limits import FEWEST_SAMPLES
 from pfa_onnx.moves import real_costs
 from pfa_onnx.options import Options
 from pfa_onnx.pipeline.trimming import trimmable_inputs
 from pfa_onnx.progress import Progress
 from pfa_onnx.quality import find_heads
 from pfa_onnx.runtime import RunError, Runtime
-from pfa_onnx.samples import Samples, example_feed, looks_like_image, read_samples, shuffled, split, synthesize
+from pfa_onnx.samples import (
+    Samples,
+    apart_from,
+    check_variety,
+    example_feed,
+    looks_like_image,
+    read_samples,
+    shuffled,
+    split,
+    synthesize,
+)
 from pfa_onnx.subject import Subject
 
 SAVE_SOME = (
@@ -62,33 +71,25 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
 
     # The labels belong to the samples that the drop is measured on.
     samples = read(data, options.labels if options.eval_data is None else None)
+    check_variety(samples)
     if options.eval_data is None:
         fit, held_out = split(samples, options.seed)
     else:
-        fit, held_out = (shuffled(each, options.seed) for each in (samples, read(options.eval_data, options.labels)))
-    _check_variety(samples)
+        try:
+            held_out = shuffled(read(options.eval_data, options.labels), options.seed)
+        except BadInput as error:
+            labels = "" if options.labels is None else ", which --labels belongs to"
+            raise BadInput(f"In --eval-data{labels}: {error}") from error
+        fit = shuffled(apart_from(samples, held_out), options.seed)
     subject = examine(model, fit, options, runtime)
-    if options.shapes and (error := _failure(model, example_feed(samples, options.shapes), runtime)):
-        raise BadInput(f"The model does not run at the sizes of --shape: {error}\nGive sizes that it takes.")
+    if options.shapes and (failure := _failure(model, example_feed(samples, options.shapes), runtime)):
+        raise BadInput(f"The model does not run at the sizes of --shape: {failure}\nGive sizes that it takes.")
     if options.classes is not None:
         narrowed = keep_classes(subject.graph, list(subject.layers.values()), subject.heads, options.classes)
         kinds = {head.output: "classes" for head in subject.heads} | dict(options.outputs)
         subject = examine(narrowed, fit, replace(options, outputs=kinds), runtime)
     inputs = trimmable_inputs(subject, fit)
     return subject, Evidence(samples, [fit.trimmed(inputs)], [held_out.trimmed(inputs)])
-
-
-def _check_variety(samples: Samples) -> None:
-    """Copies add nothing: a model fitted to one sample, and measured on it, would seem to have lost nothing."""
-    seen = set()
-    for batch in samples.batches(1):
-        seen.add(hash(tuple(array.tobytes() for array in batch.feed().values())))
-        if len(seen) >= min(FEWEST_SAMPLES, len(samples) // batch.count):
-            return
-    raise BadInput(
-        f"The {len(samples)} samples are copies of only {len(seen)}, and {FEWEST_SAMPLES} different ones are needed. "
-        "Check the code that saved them."
-    )
 
 
 def _failure(model: Model, feed: Feed, runtime: Runtime) -> RunError | None:

@@ -4,7 +4,6 @@ from collections import Counter
 
 from pfa_onnx.channels import Group
 from pfa_onnx.pipeline.study import Study
-from pfa_onnx.plan import TARGETS
 
 
 def why_whole(study: Study, name: str) -> str:
@@ -32,7 +31,7 @@ def _why_group_is_whole(study: Study, group: Group) -> str:
         return "PFA's recipe keeps all its filters"
     if not study.observation.inputs.keys() >= group.reads.keys():
         return "a layer that reads it has too many inputs to be repaired"
-    if not (TARGETS[options.target].widths(group.size, group.filters_per_unit, options.round_to) >= floor).any():
+    if study.rounded(group, floor) == group.size:
         return f"no narrower width suits {options.target} (see --round-to)"
     if group.key in study.copies_only:
         where = "this kind of model" if study.evidence.noise else "a classifier's later layers"

@@ -65,7 +65,7 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
             trial.recipe.removed,
         ),
         energy_steps=[_energy_step(study, energy) for energy in ENERGIES],
-        notes=[*evidence.all.notes, *_notes(study, name), *notes],
+        notes=[*dict.fromkeys([*evidence.fit[0].notes, *evidence.held_out[0].notes]), *_notes(study, name), *notes],
         seconds=0,
     )
 
@@ -73,7 +73,7 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
 def _warning(study: Study) -> str | None:
     subject = study.subject
     scaling = scaling_warning(subject.graph.model, subject.heads, study.references[0].batches, subject.runtime)
-    return " ".join(filter(None, [scaling, study.evidence.all.warning])) or None
+    return " ".join(filter(None, [scaling, study.references[0].label_warning, study.evidence.all.warning])) or None
 
 
 def _samples(study: Study) -> str:
@@ -108,7 +108,8 @@ def _width(study: Study, layer: Layer, units: Mapping[str, int]) -> int:
 
 
 def _energy_step(study: Study, energy: float) -> EnergyStep:
-    units = recipe_floors(study.observation, study.scope.groups, energy)
+    floors = recipe_floors(study.observation, study.scope.groups, energy)
+    units = {group.key: study.rounded(group, floors[group.key]) for group in study.scope.groups}
     costs = study.costs.total({(UNITS, key): kept for key, kept in units.items()})
     widths = [_width(study, layer, units) for layer in study.subject.layers.values()]
     widths += [0] * len(study.subject.graph.unreached)

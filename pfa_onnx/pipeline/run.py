@@ -56,8 +56,9 @@ def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> 
         return study, sizing.answer(study)
 
     study, trial = on_the_device(subject, search)
-    trial, notes = _fine_tuned(study, trial)
-    sizing.check_limit(study, trial)
+    tuned, notes = _fine_tuned(study, trial)
+    if (trial := sizing.within_limit(study, tuned)) is not tuned:
+        notes = ["The plan for this size lost too much, so this is the smallest model found within --max-drop."]
     _verify(subject, trial.model)
     report = make_report(original, study, trial, notes)
 

@@ -9,6 +9,7 @@ import numpy as np
 from pfa_onnx import plan
 from pfa_onnx.errors import CannotMeet
 from pfa_onnx.moves import recipe_floors
+from pfa_onnx.options import Options
 from pfa_onnx.pipeline.reasons import commonest_reason
 from pfa_onnx.pipeline.replay import check_moves
 from pfa_onnx.pipeline.study import Study, Trial
@@ -67,20 +68,23 @@ def _recipe_sizes(study: Study) -> Sizes:
 
 
 def _paper_sizes(study: Study, floors: dict[str, int]) -> Sizes:
-    sizes, target = {}, plan.TARGETS[study.options.target]
+    sizes = {}
     for key, order in study.catalogue.orders.items():
         group = study.subject.groups[key]
-        widths = target.widths(group.size, group.filters_per_unit, study.options.round_to or 1)
-        if len(widths := widths[widths >= max(floors[key], group.size - len(order.units))]):
-            sizes[UNITS, key] = int(widths[-1])
+        if (units := study.rounded(group, max(floors[key], group.size - len(order.units)))) < group.size:
+            sizes[UNITS, key] = units
     return sizes
+
+
+def _budget(options: Options, whole: float) -> float:
+    return options.size_bytes or getattr(options, str(options.asked)) * whole
 
 
 def _within_budget(study: Study) -> Sizes:
     options, asked = study.options, str(study.options.asked)
     measure = MEASURES[asked]
     whole = astuple(study.before)[measure]
-    budget = options.size_bytes or getattr(options, asked) * whole
+    budget = _budget(options, whole)
     if budget >= whole:
         return {}
 
@@ -161,15 +165,17 @@ def _fast_enough(study: Study) -> Sizes:
     return sizes
 
 
-def check_limit(study: Study, trial: Trial) -> None:
-    """A size that the user chose is refused if it loses more than they allow."""
+def within_limit(study: Study, trial: Trial) -> Trial:
+    """A size that the user chose is refused if it loses more than they allow, unless the guard finds one as small."""
     if trial.strain <= 1:
-        return
+        return trial
     options = study.options
     message = f"That size loses {trial.drop.points:.3g} points, and --max-drop allows {options.drop_limit:g}."
     if options.asked in (*MEASURES, "speedup") and not options.paper:
-        measure = MEASURES.get(str(options.asked), MACS)
-        cost, whole = (astuple(each)[measure] for each in (study.count(guarded(study).model), study.before))
+        measure, nearest = MEASURES.get(str(options.asked), MACS), guarded(study)
+        cost, whole = (astuple(each)[measure] for each in (study.count(nearest.model), study.before))
+        if options.asked in MEASURES and cost <= _budget(options, whole):
+            return nearest
         asked = options.asked if options.asked in MEASURES else "macs"
         message += f" The nearest found within it is --{asked} {_spelled(measure, cost, whole)}."
     allowing = f"--max-drop {math.ceil(10 * trial.drop.points) / 10:g}" if trial.drop.points < 99 else "--max-drop off"

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from pfa_onnx.channels import Group
 from pfa_onnx.errors import BadInput
 from pfa_onnx.files import load_function
 from pfa_onnx.graph import Graph, Model, trace
@@ -77,6 +78,12 @@ class Study:
             sized_by_probes = options.kl and options.drop_limit is not None and not options.paper
             return floors | {group.key: 1 for group in groups if group.heads and sized_by_probes}
         return {group.key: 1 for group in groups}
+
+    def rounded(self, group: Group, units: int) -> int:
+        """Up to the next width that the target and --round-to allow. The paper's method knows no target."""
+        round_to = self.options.round_to or (1 if self.options.paper else None)
+        widths = self.costs.target.widths(group.size, group.filters_per_unit, round_to)
+        return int(widths[widths >= units].min(initial=group.size))
 
     @cached_property
     def copies_only(self) -> set[str]:

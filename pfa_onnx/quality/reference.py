@@ -14,7 +14,7 @@ from pfa_onnx.quality.describing import answers_in_words, ranges_in_words
 from pfa_onnx.quality.head import Head, targets
 from pfa_onnx.quality.losses import Loss, embedding_details, losses, pooled, variances
 from pfa_onnx.quality.rows import Excerpt, Rows, joined
-from pfa_onnx.quality.truth import accuracy_lost, check_above_chance, row_labels, run_metric
+from pfa_onnx.quality.truth import accuracy_lost, check_above_chance, label_warning, row_labels, run_metric
 from pfa_onnx.runtime import Runtime
 from pfa_onnx.samples import Batch
 
@@ -23,6 +23,7 @@ T = TypeVar("T")
 MOST_VALUES = 2**24  # kept of all heads and samples together
 MOST_VALUES_A_SAMPLE = 2**17
 DESCRIBED_BATCHES = 4
+RULE_OF_THREE = 300  # if none of n answers is lost, the 95% bound is this over n, in points
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Reference:
         self._scales, self._pools = _scales(self._targets, self._rows)
 
         self.score: float | None = None
+        self.label_warning: str | None = None
         self._labelled: tuple[int, np.ndarray] | None = None
         if metric is not None:
             self.score = run_metric(metric, model)
@@ -86,6 +88,7 @@ class Reference:
         elif batches[0].labels is not None:
             number, labels = self._labelled = row_labels(by_target, batches)
             self.score = check_above_chance(self._rows[number], labels)
+            self.label_warning = label_warning(self._rows[number], self.score)
 
     def error(self, index: int, values: Mapping[str, np.ndarray]) -> float:
         """Batch `index`'s part of the squared error on the heads, as a share of their variance."""
@@ -115,6 +118,7 @@ class Reference:
             measure = "points of your metric lost"
         elif self.score is not None:
             after = self.score - points
+            high = max(high, min(100, RULE_OF_THREE / len(loss.sample)))
         elif any(head.kind == "classes" for head in self.heads):
             points = from_few_scenes(points, worst, len(np.unique(self._scenes)))
             high = max(high, points)

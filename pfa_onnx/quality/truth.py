@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from scipy.special import softmax
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Model, save
@@ -60,6 +61,17 @@ def check_above_chance(rows: Rows, labels: np.ndarray) -> float:
     return 100 * accuracy
 
 
+def label_warning(rows: Rows, accuracy: float) -> str | None:
+    """Labels in a partly wrong order score above chance, yet say nothing of what is lost."""
+    confidence = 100 * float(softmax(rows.values, axis=1).max(1).mean())
+    if accuracy >= confidence / 2:
+        return None
+    return (
+        f"The original gets only {accuracy:.0f}% of the labels right, at a mean confidence of {confidence:.0f}%. "
+        "Check that the labels number the classes as the model does; if not, the drop below is wrong."
+    )
+
+
 def accuracy_lost(rows: Rows, values: np.ndarray, labels: np.ndarray) -> Loss:
     lost = (rows.answers(rows.values) == labels).astype(float) - (rows.answers(values) == labels)
     return Loss("accuracy lost on your labels", rows.sample, rows.weight * lost, rows.weight * (labels >= 0))
@@ -71,7 +83,7 @@ def run_metric(metric: Callable[[str], float], model: Model) -> float:
         save(model, path)
         try:
             return float(metric(str(path)))
-        except Exception as error:  # the user's own code
+        except (Exception, SystemExit) as error:  # the user's own code
             raise BadInput(
                 f"The metric failed with {type(error).__name__}: {error}. "
                 "It must take the path of an ONNX file and return one number, in points, higher being better."

@@ -6,7 +6,7 @@ from pfa_onnx.samples.reading import read_samples
 from pfa_onnx.samples.saving import check_samples_path, save_samples
 from pfa_onnx.samples.scalings import rescalings
 from pfa_onnx.samples.sets import Batch, Samples, example_feed
-from pfa_onnx.samples.splits import shuffled, split
+from pfa_onnx.samples.splits import apart_from, check_variety, shuffled, split
 from pfa_onnx.samples.synthetic import synthesize
 
 __all__ = [
@@ -15,7 +15,9 @@ __all__ = [
     "Feed",
     "Input",
     "Samples",
+    "apart_from",
     "check_samples_path",
+    "check_variety",
     "example_feed",
     "looks_like_image",
     "read_samples",

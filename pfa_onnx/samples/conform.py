@@ -42,7 +42,10 @@ def cast(rows: np.ndarray, slot: Slot) -> np.ndarray:
 def find_fit(shape: Shape, dtype: np.dtype, slot: Slot) -> Fit:
     """How an array that holds one sample, a batch or a stack of batches fits `slot`."""
     if dtype.kind not in "fiub":
-        raise BadInput(f"The samples for {slot.input} are not numbers but {dtype}. Save them as one numeric array.")
+        raise BadInput(
+            f"The samples for {slot.input} are not numbers but {dtype}. "
+            "Save them as one numeric array; for photos or sentences, give the path of their folder or file."
+        )
     fit = _search(shape, slot)
     if fit is None:
         raise BadInput(

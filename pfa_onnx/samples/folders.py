@@ -32,10 +32,15 @@ def list_files(folder: Path) -> list[Path]:
         folders[:] = [] if real in seen else sorted(filter(_visible, folders))
         if real not in seen:
             inside = Path(parent).relative_to(folder)
-            files += [inside / name for name in names if _visible(name) and os.path.isfile(os.path.join(parent, name))]
+            files += [inside / name for name in names if _visible(name) and _is_file(Path(parent, name))]
         seen.add(real)
         check_count(len(files))
     return sorted(files, key=lambda file: file.parts)
+
+
+def _is_file(path: Path) -> bool:
+    """A broken link counts, so that its reader reports it: a data set may be only half fetched."""
+    return os.path.isfile(path) or not os.path.exists(path)
 
 
 def _visible(name: str) -> bool:

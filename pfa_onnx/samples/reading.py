@@ -185,7 +185,7 @@ def _mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[An
             feed = function(item)
         except BadInput:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise BadInput(
                 f"The --preprocess function failed on {str(item)[:200]}: {type(error).__name__}: {error}\n"
                 "Fix it, or have it return None to skip a sample."
@@ -200,7 +200,7 @@ def _from_script(spec: str, request: Request) -> Found:
         return _from_object(load_data(), request)
     except BadInput:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise BadInput(f"{spec} failed: {type(error).__name__}: {error}\nFix it, so that it yields feeds.") from error
 
 

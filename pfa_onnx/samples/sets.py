@@ -1,5 +1,6 @@
 """A set of samples, and the batches that it is served in."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -114,6 +115,16 @@ class Samples:
             f"The {len(self)} samples are near-duplicates of only {self.distinct}, so the measured drop says "
             "little about other inputs. Use more varied samples."
         )
+
+    def hashes(self) -> Iterator[int]:
+        """Equal for exact copies of a sample, however far each is padded. They hold only within one process."""
+        table = self.table
+        for row in self.rows[:, None]:
+            values = [column.read(row) for column in table.columns.values()]
+            if table.padding is not None:
+                real = table.padding.real_tokens(table.columns, row)[0]
+                values = [value[..., real] if value.shape[-1] == len(real) else value for value in values]
+            yield hash(tuple(value.tobytes() for value in values))
 
     def unlabelled(self) -> "Samples":
         return replace(self, table=replace(self.table, labels=None))

@@ -1,7 +1,11 @@
 """Set samples aside, so that the drop is measured on some that no fit saw."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from pfa_onnx.errors import BadInput
+from pfa_onnx.limits import FEWEST_SAMPLES
 from pfa_onnx.samples.sets import Samples
 
 MOST_HELD_OUT = 256
@@ -9,6 +13,34 @@ MOST_HELD_OUT = 256
 
 def shuffled(samples: Samples, seed: int) -> Samples:
     return samples[np.random.default_rng(seed).permutation(len(samples))]
+
+
+def check_variety(samples: Samples) -> None:
+    """Copies add nothing: a model fitted to one sample, and measured on it, would seem to have lost nothing."""
+    seen = set()
+    for each in samples.hashes():
+        seen.add(each)
+        if len(seen) >= FEWEST_SAMPLES:
+            return
+    raise BadInput(
+        f"The {len(samples)} samples are copies of only {len(seen)}, and {FEWEST_SAMPLES} different ones are needed. "
+        "Check the code that saved them."
+    )
+
+
+def apart_from(samples: Samples, held_out: Samples) -> Samples:
+    """Without copies of the held-out samples, as when calibration data are drawn from the validation set."""
+    taken = set(held_out.hashes())
+    rest = samples[np.flatnonzero([each not in taken for each in samples.hashes()])]
+    if len(rest) == len(samples):
+        return samples
+    overlap = f"{len(samples) - len(rest)} of the {len(samples)} samples of --data are in --eval-data too"
+    if len(rest) < FEWEST_SAMPLES:
+        raise BadInput(
+            f"{overlap}, and the drop must be measured on samples that no fit saw. "
+            "Give other samples, or leave out --eval-data to have a quarter of --data held out."
+        )
+    return replace(rest, notes=[*rest.notes, f"{overlap}, and were left out of the fit."])
 
 
 def split(samples: Samples, seed: int) -> tuple[Samples, Samples]:

@@ -1,6 +1,7 @@
 """Every way to choose a size, held to measures that the product has no part in."""
 
 import re
+import sys
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import pytest
 
 from pfa_onnx import BadInput, CannotMeet, Recipe, analyze
 from pfa_onnx.options import CHOICES
+from pfa_onnx.pipeline import sizing
 from tests.pipeline.models import HIDDEN, answers, cnn, images, macs, parameters, prune, variance_lost, widths
 
 MODEL, IMAGES = cnn(), images()
@@ -45,8 +47,26 @@ def test_the_reported_loss_is_that_on_unseen_samples():
 
 
 def test_a_chosen_size_is_refused_past_a_given_limit():
-    with pytest.raises(CannotMeet, match=r"nearest found within it is --macs 0\.\d+"):
+    with pytest.raises(CannotMeet) as refusal:
         prune(MODEL, IMAGES, macs=0.05, max_drop=0.01)
+    nearest = float(re.search(r"nearest found within it is --macs (0\.\d+)", str(refusal.value))[1])
+    model, report = prune(MODEL, IMAGES, macs=nearest, max_drop=0.01)
+    assert macs(model) <= nearest * macs(MODEL)
+    assert report.drop.points <= 0.01
+
+
+def test_the_guards_model_is_delivered_if_it_fits_where_the_plan_lost_too_much(monkeypatch):
+    monkeypatch.setattr(sizing, "_within_budget", lambda study: {("units", "a:0"): 1})
+    model, report = prune(MODEL, IMAGES, macs=0.8, max_drop=1)
+    assert macs(model) <= 0.8 * macs(MODEL)
+    assert report.drop.points <= 1
+    assert "lost too much" in report.notes[-1]
+
+
+def test_the_pages_slider_shows_what_energy_gives():
+    report = prune(MODEL, IMAGES, energy=0.95).report
+    (step,) = (step for step in report.energy_steps if step.energy == 0.95)
+    assert (step.widths, step.costs.macs) == ([layer.kept for layer in report.layers], report.after.macs)
 
 
 def test_kl_never_goes_below_its_recipe():
@@ -78,6 +98,26 @@ def test_a_metric_overrules_the_estimate():
     assert prune(MODEL, IMAGES, kl=True, metric=two_points_for_any_cut, max_drop=3).report.drop.points == 2
     with pytest.raises(BadInput, match="would allow anything"):
         prune(MODEL, IMAGES, kl=True, metric=lambda path: 0.93)
+
+
+@pytest.mark.parametrize("role", ["metric", "preprocess"])
+def test_a_function_that_exits_is_an_error(role):
+    with pytest.raises(BadInput, match="SystemExit"):
+        prune(MODEL, list(IMAGES), kl=True, **{role: lambda _: sys.exit(0)})
+
+
+def test_no_fit_sees_the_eval_data():
+    shared = prune(MODEL, IMAGES, macs=0.3, eval_data=IMAGES[100:])
+    assert shared.model == prune(MODEL, IMAGES[:100], macs=0.3, eval_data=IMAGES[100:]).model
+    assert "60 of the 160" in shared.report.notes[0]
+    with pytest.raises(BadInput, match="160 of the 160"):
+        prune(MODEL, IMAGES, macs=0.3, eval_data=IMAGES)
+
+
+def test_few_labels_give_a_wide_interval():
+    labels = answers(MODEL, IMAGES[:64]).argmax(1)
+    report = prune(MODEL, IMAGES[:64], macs=0.9, labels=labels).report
+    assert (report.drop.points, report.drop.high, report.warning) == (0, 300 / 16, None)
 
 
 def test_labels_and_eval_data_give_true_accuracy():

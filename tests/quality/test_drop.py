@@ -63,6 +63,12 @@ def test_logits_that_only_shift_or_shrink_lose_nothing():
     assert measured.drop(changed(MODEL, w=lambda weight: weight / 2)).points < 1e-6
 
 
+def test_labels_in_a_partly_wrong_order_get_a_warning():
+    assert reference(MODEL, X, labels=LABELS).label_warning is None
+    misnumbered = np.array([0, 1, 2, 4, 5, 6, 7, 8, 9, 3])[LABELS]
+    assert "of the labels right" in reference(MODEL, X, labels=misnumbered).label_warning
+
+
 def test_one_logit_is_two_classes():
     model = dense("y = Sigmoid(z)", "float[N, 1] y", 1)
     assert reference(model, X).drop(changed(model, w=np.negative)).points > 50

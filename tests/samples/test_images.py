@@ -69,6 +69,11 @@ def test_photos_as_people_have_them(folder):
     assert abs(fed(samples)[21] - PHOTOS[0]).mean() < 10
 
 
+def test_a_broken_link_is_counted(folder):
+    (folder / "dog" / "unfetched.png").symlink_to("nowhere")
+    assert "Skipped 1" in read_samples(folder, SQUARE, {}, preprocess="unit").notes[1]
+
+
 def test_class_folders(folder):
     samples = read_samples(folder, SQUARE, {}, preprocess="unit", labels="folders")
     assert samples.labels.tolist() == [0] * 10 + [1] * 6 and "cat = 0, dog = 1" in samples.notes[-1]

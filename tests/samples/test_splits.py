@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from pfa_onnx.samples import read_samples, split
+from pfa_onnx.samples import Input, apart_from, read_samples, split
+from tests.quality.models import sentences
 from tests.samples.helpers import TOKENS, noise, padded_sentences, pictures, spec
 
 
@@ -76,3 +77,11 @@ def test_padding_does_not_make_sentences_alike():
     ids, mask = padded_sentences(200, length=256)
     feed = {"input_ids": np.tile(ids, (2, 1)), "attention_mask": np.tile(mask, (2, 1))}
     assert read_samples(feed, TOKENS[:2], {}).distinct == 200
+
+
+def test_a_sentence_is_the_same_however_far_it_is_padded():
+    inputs = [Input(name, np.dtype(np.int64), ("N", "T")) for name in ("input_ids", "attention_mask")]
+    feed = sentences(48)
+    longer = {name: np.pad(array[:20], ((0, 0), (0, 5))) for name, array in feed.items()}
+    rest = apart_from(read_samples(feed, inputs, {}), read_samples(longer, inputs, {}))
+    assert rest.rows.tolist() == list(range(20, 48))
