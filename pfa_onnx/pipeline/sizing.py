@@ -20,8 +20,8 @@ from pfa_onnx.recipe import Recipe
 MEASURES = {"macs": MACS, "params": PARAMS, "size": BYTES}
 PROBE_ROUNDS = 2
 FIRST_ERROR = 0.02  # expected share of the heads' variance lost, for each point allowed
-KL_TRIALS = 3
-TRIALS = 5
+UNDER_KL = plan.Effort(trials=3, aim=0.85, good_enough=0.6)
+FOR_THE_SMALLEST = plan.Effort(trials=5, aim=0.93, good_enough=0.85)
 SPEED_MARGIN = 1.02
 
 
@@ -57,7 +57,7 @@ def guarded(study: Study) -> Trial:
         found = study.trial(sizes)
         return found, found.strain
 
-    return plan.guard(sizes_within, trial, allowed, KL_TRIALS if options.kl else TRIALS) or study.trial({})
+    return plan.guard(sizes_within, trial, allowed, UNDER_KL if options.kl else FOR_THE_SMALLEST) or study.trial({})
 
 
 def _recipe_sizes(study: Study) -> Sizes:

@@ -3,7 +3,7 @@
 from pfa_onnx.plan.costs import BYTES, MACS, PADDED_MACS, PARAMS, TIME, Axis, CostModel, LayerTerm, Term
 from pfa_onnx.plan.move import BRANCH, RANK, UNITS, Key, Move, Sizes, recipe_of, sizes_of
 from pfa_onnx.plan.planner import Planner
-from pfa_onnx.plan.search import guard, meet, sweep
+from pfa_onnx.plan.search import Effort, guard, meet, sweep
 from pfa_onnx.plan.targets import TARGETS, Target
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "UNITS",
     "Axis",
     "CostModel",
+    "Effort",
     "Key",
     "LayerTerm",
     "Move",

@@ -1,6 +1,7 @@
 """The searches along one number: for a budget that a real file must meet, and for the guard."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -10,10 +11,17 @@ from pfa_onnx.plan.move import Sizes
 T = TypeVar("T")
 
 HALVINGS = 40
-AIM = 0.85  # of the limit: a trial just over it is wasted
-GOOD_ENOUGH = 0.6
 GROWTH = 0.85  # the drop grows as about this power of the expected error
 GROWTHS = (0.35, 1.0)  # the least and the most that two failed trials may make of that
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How near the guard tries to come to the limit, in shares of it."""
+
+    trials: int
+    aim: float  # below 1, as a trial just over the limit is wasted
+    good_enough: float
 
 
 def sweep(sizes_at: Callable[[float], Sizes], fits: Callable[[Sizes], bool]) -> Sizes:
@@ -57,7 +65,7 @@ def guard(
     plan: Callable[[float], tuple[Sizes, float]],
     trial: Callable[[Sizes], tuple[T, float]],
     allowed: float,
-    trials: int,
+    effort: Effort,
 ) -> T | None:
     """The result of the deepest trial that holds, or None.
 
@@ -68,8 +76,8 @@ def guard(
     held: tuple[float, float] | None = None  # the error used, and the strain
     failed: tuple[float, float] | None = None
     tried: list[Sizes] = []
-    growth = GROWTH
-    for remaining in reversed(range(trials)):
+    growth, aim = GROWTH, effort.aim
+    for remaining in reversed(range(effort.trials)):
         sizes, used = plan(allowed)
         if not sizes or sizes in tried:
             break
@@ -78,7 +86,7 @@ def guard(
         point = max(used, 1e-15), float(np.clip(np.nan_to_num(strain, nan=1e3), 0.02, 1e3))
         if strain <= 1:
             best, held = result, point
-            if strain >= GOOD_ENOUGH:
+            if strain >= effort.good_enough:
                 break
         else:
             if failed and point[0] < failed[0]:
@@ -87,9 +95,9 @@ def guard(
         del result
         if held and failed:
             (low, low_strain), (high, high_strain) = np.log([held, failed])
-            allowed = float(np.exp(low + (high - low) * (np.log(AIM) - low_strain) / (high_strain - low_strain)))
+            allowed = float(np.exp(low + (high - low) * (np.log(aim) - low_strain) / (high_strain - low_strain)))
         elif held:
-            allowed = max(allowed, point[0]) * min(8, (AIM / point[1]) ** (1 / GROWTH))
+            allowed = max(allowed, point[0]) * min(8, (aim / point[1]) ** (1 / GROWTH))
         else:  # the last trial must hold, so it aims lower
-            allowed = point[0] * ((AIM if remaining > 1 else AIM / 1.5) / point[1]) ** (1 / growth)
+            allowed = point[0] * ((aim if remaining > 1 else aim / 1.5) / point[1]) ** (1 / growth)
     return best

@@ -5,7 +5,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
-from pfa_onnx.plan import MACS, TARGETS, UNITS, Axis, CostModel, Move, Planner, Term, guard
+from pfa_onnx.plan import MACS, TARGETS, UNITS, Axis, CostModel, Effort, Move, Planner, Term, guard
 
 SIZES = np.arange(8, 0, -1)
 
@@ -37,16 +37,18 @@ def test_errors_pass_through_the_probes_and_never_fall():
 
 @pytest.mark.parametrize("steepness", [0.2, 1, 30])
 @pytest.mark.parametrize("power", [0.5, 0.7, 1.3])
-def test_the_guard_gives_a_trial_that_held(steepness, power):
+@pytest.mark.parametrize(("effort", "least"), [(Effort(3, 0.85, 0.6), 0.3), (Effort(5, 0.93, 0.85), 0.85)])
+def test_the_guard_gives_a_trial_that_held(steepness, power, effort, least):
     strains = []
 
     def trial(sizes):
         strains.append(steepness * sizes["error"] ** power)
         return strains[-1], strains[-1]
 
-    assert 0.3 < guard(lambda allowed: ({"error": allowed}, allowed), trial, 1, 3) <= 1
-    assert len(strains) <= 3
+    assert least < guard(lambda allowed: ({"error": allowed}, allowed), trial, 1, effort) <= 1
+    assert len(strains) <= effort.trials
 
 
 def test_the_guard_gives_nothing_if_no_trial_holds():
-    assert guard(lambda allowed: ({"error": allowed}, allowed), lambda sizes: ("cut", np.nan), 1, 3) is None
+    effort = Effort(3, 0.85, 0.6)
+    assert guard(lambda allowed: ({"error": allowed}, allowed), lambda sizes: ("cut", np.nan), 1, effort) is None
