@@ -38,7 +38,7 @@ def _why_group_is_whole(study: Study, group: Group) -> str:
         return f"without --data, only exact copies of filters are removed from {where}"
     if options.asked in (None, "kl"):
         return "the guard: cutting it would lose too much for what it saves"
-    return "the budget is met at less loss without cutting it"
+    return "the budget is met at less loss without removing its filters"
 
 
 def why_unchanged(study: Study) -> str:

@@ -8,7 +8,7 @@ from bench import peers, results
 from bench.cases import CASES
 
 COLOURS = dict(zip([results.PRODUCT, *peers.PEERS], ("#0072b2", "#d55e00", "#777777")))
-COLUMNS = 4
+MOST_COLUMNS = 4
 
 
 def draw(target: str) -> None:
@@ -19,11 +19,12 @@ def draw(target: str) -> None:
     cases = [case for case in CASES if case in compared]
     if not cases:
         raise SystemExit("There is nothing to draw yet: run `tools/benchmark run budgets peers` first.")
-    rows = ceil(len(cases) / COLUMNS)
-    figure = Figure(figsize=(2.8 * COLUMNS, 2.6 * rows + 0.4), layout="constrained")
+    columns = min(len(cases), MOST_COLUMNS)
+    rows = ceil(len(cases) / columns)
+    figure = Figure(figsize=(2.8 * columns, 2.6 * rows + 0.4), layout="constrained")
     lines = {}
     for position, case in enumerate(cases, 1):
-        panel = figure.add_subplot(rows, COLUMNS, position)
+        panel = figure.add_subplot(rows, columns, position)
         for tool, colour in COLOURS.items():
             if own := [point for point in points if (point["case"], point["tool"]) == (case, tool)]:
                 curve = sorted([(1, own[0]["original"]), *((point["macs"], point["score"]) for point in own)])
