@@ -58,6 +58,14 @@ def _check_replaceable(path: str | os.PathLike[str], destination: Path) -> None:
         raise BadInput(f"Cannot write {path}: it is read-only or not an ordinary file. Choose another name.")
 
 
+class _Terminated(SystemExit):
+    """By a signal, and not by a user's own call of sys.exit."""
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise _Terminated(128 + number)
+
+
 @contextmanager
 def exit_on_termination() -> Iterator[None]:
     """Make SIGTERM and SIGHUP unwind the stack, so that clean-up runs. A program's own handlers are left alone."""
@@ -65,12 +73,23 @@ def exit_on_termination() -> Iterator[None]:
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if on_main_thread and hasattr(signal, name)]
     unhandled = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     for number in unhandled:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+        signal.signal(number, _terminate)
     try:
         yield
     finally:
         for number in unhandled:
             signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def users_code(failed: str, advice: str) -> Iterator[None]:
+    """Turn whatever goes wrong in a user's function or script, an exit too, into a message."""
+    try:
+        yield
+    except (BadInput, _Terminated):
+        raise
+    except (Exception, SystemExit) as error:
+        raise BadInput(f"{failed}: {type(error).__name__}: {error}\n{advice}") from error
 
 
 def load_function(spec: str) -> Callable[..., Any]:
@@ -83,10 +102,8 @@ def load_function(spec: str) -> Callable[..., Any]:
     # As when Python runs a script, it may import the modules beside it, also from inside its functions.
     if (folder := str(Path(file).resolve().parent)) not in sys.path:
         sys.path.append(folder)
-    try:
+    with users_code(f"{file} failed while loading", "Fix it and retry."):
         defined = runpy.run_path(file)
-    except (Exception, SystemExit) as error:
-        raise BadInput(f"{file} failed while loading: {type(error).__name__}: {error}\nFix it and retry.") from error
     if not callable(function := defined.get(name)):
         raise BadInput(f"{file} has no function {name}. Define it there, or put another name after the colon.")
     return function

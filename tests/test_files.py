@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.files import atomic_write, check_writable, load_function
+from pfa_onnx.files import atomic_write, check_writable, exit_on_termination, load_function, users_code
 from pfa_onnx.progress import Progress
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits and permissions")
@@ -45,7 +45,7 @@ def test_an_accident_leaves_no_partial_file(tmp_path, accident, status, message)
     (tmp_path / "a.txt").write_text("old")
     program = f"""
 import resource, signal
-from pfa_onnx.files import atomic_write
+from pfa_onnx.files import exit_on_termination, users_code, atomic_write
 signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs start with it ignored
 with atomic_write("a.txt") as scratch:
     scratch.write_text("half")
@@ -128,3 +128,9 @@ def test_progress_shows_on_terminals_only(monkeypatch, enabled, terminal):
     monkeypatch.setattr("pfa_onnx.progress.SECONDS_BEFORE_SHOWING", 0)
     assert list(Progress(enabled)(iter("abc"), "Observing", total=3)) == ["a", "b", "c"]
     assert ("Observing" in screen.getvalue()) == (enabled and terminal)
+
+
+def test_a_kill_during_a_users_function_is_not_taken_for_its_failure():
+    with pytest.raises(SystemExit) as ended, exit_on_termination(), users_code("It failed", "Fix it."):
+        signal.raise_signal(signal.SIGTERM)
+    assert ended.value.code == 128 + signal.SIGTERM

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pfa_onnx.errors import BadInput
+from pfa_onnx.files import users_code
 from pfa_onnx.graph import Model, save
 from pfa_onnx.quality.losses import Loss
 from pfa_onnx.quality.rows import Excerpt, Rows
@@ -81,10 +82,6 @@ def run_metric(metric: Callable[[str], float], model: Model) -> float:
     with tempfile.TemporaryDirectory(prefix="pfa-onnx-") as folder:
         path = Path(folder) / "model.onnx"
         save(model, path)
-        try:
+        advice = "It must take the path of an ONNX file and return one number, in points, higher being better."
+        with users_code("The metric failed", advice):
             return float(metric(str(path)))
-        except (Exception, SystemExit) as error:  # the user's own code
-            raise BadInput(
-                f"The metric failed with {type(error).__name__}: {error}. "
-                "It must take the path of an ONNX file and return one number, in points, higher being better."
-            ) from error

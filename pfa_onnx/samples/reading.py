@@ -11,7 +11,7 @@ import numpy as np
 
 from pfa_onnx import limits
 from pfa_onnx.errors import BadInput
-from pfa_onnx.files import load_function
+from pfa_onnx.files import load_function, users_code
 from pfa_onnx.samples.arrays import LABELS_KEY, UNNAMED, Stored, from_arrays, numeric, open_arrays
 from pfa_onnx.samples.folders import TENSOR_FILE, array_feed, list_files, tensor_feeds
 from pfa_onnx.samples.found import Found
@@ -181,27 +181,17 @@ def _from_files(folder: Path, files: Sequence[Path], function: Callable[[str], A
 
 def _mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        try:
+        named = str(item)[:200] if isinstance(item, str | PathLike) else "a sample"
+        with users_code(f"The --preprocess function failed on {named}", "Fix it, or return None to skip a sample."):
             feed = function(item)
-        except BadInput:
-            raise
-        except (Exception, SystemExit) as error:
-            raise BadInput(
-                f"The --preprocess function failed on {str(item)[:200]}: {type(error).__name__}: {error}\n"
-                "Fix it, or have it return None to skip a sample."
-            ) from error
         if feed is not None:
             yield feed
 
 
 def _from_script(spec: str, request: Request) -> Found:
     load_data = load_function(spec)
-    try:
+    with users_code(f"{spec} failed", "Fix it, so that it yields feeds."):
         return _from_object(load_data(), request)
-    except BadInput:
-        raise
-    except (Exception, SystemExit) as error:
-        raise BadInput(f"{spec} failed: {type(error).__name__}: {error}\nFix it, so that it yields feeds.") from error
 
 
 def _from_object(data: Any, request: Request) -> Found:
