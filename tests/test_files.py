@@ -45,7 +45,7 @@ def test_an_accident_leaves_no_partial_file(tmp_path, accident, status, message)
     (tmp_path / "a.txt").write_text("old")
     program = f"""
 import resource, signal
-from pfa_onnx.files import exit_on_termination, users_code, atomic_write
+from pfa_onnx.files import atomic_write
 signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs start with it ignored
 with atomic_write("a.txt") as scratch:
     scratch.write_text("half")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import softmax
 
 from pfa_onnx.graph import Feed
 from pfa_onnx.quality.detectors import scores
@@ -29,7 +28,7 @@ def answers_in_words(targets: Sequence[Sequence[Head]], originals: Sequence[Rows
         return (
             f"the original answers {np.count_nonzero(counts)} of {rows.class_count} classes, "
             f"most often class {counts.argmax()} ({counts.max() / counts.sum():.0%}), "
-            f"with a mean confidence of {softmax(rows.values, axis=1).max(1).mean():.0%}"
+            f"with a mean confidence of {rows.mean_confidence:.0%}"
         )
     if head.kind == "detections":
         found = [

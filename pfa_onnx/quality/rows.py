@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
+from scipy.special import softmax
 
 from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.head import Head, as_rows, channels_last
@@ -30,6 +31,10 @@ class Rows:
     @property
     def class_count(self) -> int:
         return max(2, self.widths[0])  # one logit tells two classes apart
+
+    @property
+    def mean_confidence(self) -> float:
+        return float(softmax(self.values, axis=1).max(1).mean())
 
     def answers(self, values: np.ndarray) -> np.ndarray:
         best = values.argmax(1)

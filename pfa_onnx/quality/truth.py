@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.files import users_code
@@ -64,7 +63,7 @@ def check_above_chance(rows: Rows, labels: np.ndarray) -> float:
 
 def label_warning(rows: Rows, accuracy: float) -> str | None:
     """Labels in a partly wrong order score above chance, yet say nothing of what is lost."""
-    confidence = 100 * float(softmax(rows.values, axis=1).max(1).mean())
+    confidence = 100 * rows.mean_confidence
     if accuracy >= confidence / 2:
         return None
     return (
