@@ -29,12 +29,13 @@ def train(
     cut: Graph,
     heads: Sequence[Head],
     fit: Samples,
+    held_out: Samples,
     steps: int,
     runtime: Runtime,
     progress: Progress,
     seed: int,
 ) -> Tuned:
-    """`cut` with the best weights that `steps` steps of distillation find, judged on samples of `fit` set aside."""
+    """`cut` with the best weights that `steps` steps of distillation on `fit` find, as judged on `held_out`."""
     from pfa_onnx.finetune import training
 
-    return training.run(training.Job(original, cut, heads, fit, steps, runtime, progress, seed))
+    return training.run(training.Job(original, cut, heads, fit, held_out, steps, runtime, progress, seed))

@@ -1,18 +1,19 @@
-"""The batches that training sees: shuffled again for each pass, and shifted if they are images."""
+"""The batches that training sees: shuffled again for each pass, and varied if they are images."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from math import prod
 
 import numpy as np
 
+from pfa_onnx.finetune.augment import Classifier, mirrorable, mirrored, shifted
 from pfa_onnx.graph import Feed, Graph
 from pfa_onnx.samples import Batch, Samples
 
 LARGE_STEP, USUAL_STEP = 64, 16  # samples
 SMALL_ACTIVATIONS = 6 * 2**20  # bytes a sample, below which a large step costs little
 ACTIVATION_BUDGET = 2 * 2**30
-SHIFT = 1 / 8  # of an image's shorter side, at most
 
 
 @dataclass(frozen=True)
@@ -40,29 +41,29 @@ def batch_size(graph: Graph, samples: Samples) -> int:
     return int(np.clip(ACTIVATION_BUDGET // per_sample, 1, USUAL_STEP))
 
 
-def endless(samples: Samples, size: int, seed: int) -> Iterator[list[Lesson]]:
-    """The lessons of one step after another. There are several where the model's batch is fixed, or shapes differ."""
-    random = np.random.default_rng(seed)
-    size = min(size, len(samples))
-    images = {slot.input.name: slot.channel_axis for slot in samples.table.slots if slot.channel_axis is not None}
-    while True:
+def endless(samples: Samples, size: int, seed: int, classify: Classifier | None = None) -> Iterator[list[Lesson]]:
+    """The lessons of one step after another. There are several where the model's batch is fixed, or shapes differ.
+
+    With `classify`, images that keep their class in a mirror are mirrored half of the time. Finding them takes two
+    passes, so it waits until every sample has been seen: a run that never repeats one has no use for it.
+    """
+    random, size = np.random.default_rng(seed), min(size, len(samples))
+    slot, *others = samples.table.slots
+    # Two images, or an image and coordinates in it, would no longer match.
+    channel_axis = None if others else slot.channel_axis
+    symmetric = np.zeros(0, int)
+
+    def varied(batch: Batch) -> Lesson:
+        lesson, name = Lesson.of(batch), slot.input.name
+        if channel_axis is not None:
+            if (chosen := np.isin(batch.rows, symmetric) & (random.random(batch.width) < 0.5)).any():
+                lesson.feed[name] = mirrored(lesson.feed[name], channel_axis, chosen)
+            lesson.feed[name] = shifted(lesson.feed[name], channel_axis, random)
+        return lesson
+
+    for lap in count():
+        if lap == 1 and classify and channel_axis is not None and not slot.batch_axis:
+            symmetric = mirrorable(samples.batches(size), channel_axis, classify)
         order = random.permutation(len(samples))
         for start in range(0, len(order) - size + 1, size):
-            lessons = [Lesson.of(batch) for batch in samples[order[start : start + size]].batches(size)]
-            for lesson in lessons:
-                # Two images, or an image and coordinates in it, would no longer match.
-                if len(lesson.feed) == 1 and images:
-                    ((name, channel_axis),) = images.items()
-                    lesson.feed[name] = shifted(lesson.feed[name], channel_axis, random)
-            yield lessons
-
-
-def shifted(images: np.ndarray, channel_axis: int, random: np.random.Generator) -> np.ndarray:
-    """Each image moved by a few pixels, with its edge repeated. A flip would change what text and digits say."""
-    each = np.moveaxis(images.reshape(-1, *images.shape[-3:]), 1 + channel_axis, 1)
-    height, width = each.shape[2:]
-    reach = int(SHIFT * min(height, width))
-    padded = np.pad(each, [(0, 0), (0, 0), (reach, reach), (reach, reach)], "edge")
-    corners = random.integers(2 * reach + 1, size=(len(each), 2))
-    moved = np.stack([image[:, top : top + height, left : left + width] for image, (top, left) in zip(padded, corners)])
-    return np.moveaxis(moved, 1, 1 + channel_axis).reshape(images.shape)
+            yield [varied(batch) for batch in samples[order[start : start + size]].batches(size)]

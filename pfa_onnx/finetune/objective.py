@@ -66,6 +66,12 @@ class Objective:
         """The share of the heads' variance that is lost."""
         return sum(self._error(head.tensor, found, wanted, None).item() for head in self.heads) / len(self.heads)
 
+    def classes(self, values: Values) -> np.ndarray:
+        """The likeliest class of each row, [rows, heads]. No rows, unless all heads hold classes of the same rows."""
+        best = [self._logits(head, values).argmax(1) for head in self.heads if head.kind == "classes"]
+        alike = len(best) == len(self.heads) and len({len(each) for each in best}) == 1
+        return to_numpy(torch.stack(best, 1)) if alike else np.zeros((0, 0), int)
+
     def _rows(self, values: Values, name: str) -> Tensor:
         value, axis = values[name].float(), self.axes[name]
         return value.reshape(-1, 1) if axis >= value.ndim else value.movedim(axis, -1).reshape(-1, value.shape[axis])

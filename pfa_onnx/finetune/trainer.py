@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from pfa_onnx.finetune.descent import Descent
 from pfa_onnx.finetune.lessons import Lesson
 from pfa_onnx.finetune.network import Network, Values
 from pfa_onnx.finetune.objective import Objective
+from pfa_onnx.graph import Feed
 
 ROUNDING_SHARE = 0.1  # of the cut's error, that bfloat16 may add
 DISTURBANCE = 4.0  # how far the first step would move the heads at the full rate, in units of the cut's error
@@ -51,6 +53,10 @@ class Trainer:
         answers = ((self._answers(self.student, one), self._answers(self.teacher, one), one) for one in lessons)
         total = sum(self.objective.on_heads(*pair).item() for pair in answers)
         return total if math.isfinite(total) else math.inf
+
+    def classify(self, feed: Feed) -> np.ndarray:
+        """As the original does."""
+        return self.objective.classes(self._answers(self.teacher, Lesson(feed, None, None)))
 
     def find_rate(self, lessons: Sequence[Lesson]) -> float:
         """The rate at which one step moves the heads in proportion to how far they are from the original's.

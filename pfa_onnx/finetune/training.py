@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from pfa_onnx.finetune.lessons import Lesson, batch_size, endless
@@ -18,11 +17,10 @@ from pfa_onnx.graph import Graph, Layer, find_layers
 from pfa_onnx.progress import Progress
 from pfa_onnx.quality import Head
 from pfa_onnx.runtime import Runtime
-from pfa_onnx.samples import Batch, Samples
+from pfa_onnx.samples import Samples
 
 MOST_CHECKS, STEPS_PER_CHECK = 10, 50
-CHECK_SHARE = 1 / 12  # of the samples, set aside to choose the best state
-MOST_CHECK_BATCHES = 8
+MOST_CHECKED = 128  # samples
 WARM_UP = 0.05  # of the steps
 MOST_FALLBACKS = 3
 
@@ -33,6 +31,7 @@ class Job:
     cut: Graph
     heads: Sequence[Head]
     samples: Samples
+    held_out: Samples  # The repair has fitted `samples`, so on those it would beat any state that generalises better.
     steps: int
     runtime: Runtime
     progress: Progress
@@ -52,16 +51,14 @@ def run(job: Job) -> Tuned:
     device = "cuda" if job.runtime.device == "cuda" and torch.cuda.is_available() else "cpu"
     operands, layers = trainable(job.original, job.cut), find_layers(job.cut)
     size = batch_size(job.cut, job.samples)
-    aside = int(np.clip(CHECK_SHARE * len(job.samples), 1, MOST_CHECK_BATCHES * size))
-    checks, lessons = job.samples[:aside].batches(size), endless(job.samples[aside:], size, job.seed)
 
     with _torch_settings(job.runtime.threads):
         try:
-            trainer = _trainer(job, operands, layers, device, next(lessons)[0])
+            trainer = _trainer(job, operands, layers, device, next(endless(job.samples, size, job.seed))[0])
         except RuntimeError as error:  # The cut is worth having without training.
             note = f"Nothing was fine-tuned, as torch could not run the model: {str(error).splitlines()[0]}"
             return Tuned(job.cut.model, 0, 0, False, [layer.name for layer in layers], [note])
-        history = _descend(job, trainer, lessons, checks) if trainer.weights else History()
+        history = _descend(job, trainer, size) if trainer.weights else History()
 
     best = dict(zip(trainer.weights, map(to_numpy, trainer.best)))
     model = write_back(job.cut, operands, best) if history.best_step else job.cut.model
@@ -79,8 +76,9 @@ def _trainer(job: Job, operands: Operands, layers: Sequence[Layer], device: str,
     return Trainer(student, teacher, Objective(job.heads, features, teacher(lesson.feed)), lesson)
 
 
-def _descend(job: Job, trainer: Trainer, lessons: Iterator[list[Lesson]], checks: Sequence[Batch]) -> History:
-    history = History()
+def _descend(job: Job, trainer: Trainer, size: int) -> History:
+    history, lessons = History(), endless(job.samples, size, job.seed, trainer.classify)
+    checks = job.held_out[:MOST_CHECKED].batches(size)
 
     def check() -> None:
         loss = trainer.judge([Lesson.of(batch) for batch in checks])

@@ -1,6 +1,6 @@
 """Every move in scope, worked out from the observation."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 
 import numpy as np
@@ -87,14 +87,14 @@ class Catalogue:
         if kind != UNITS:
             return {name: partial(self.at_rank, name, size) if kind == RANK else partial(self.silenced, name)}
         removed = self.removed_units(Recipe({name: size}))
-        return {
-            reader: self._made_up(self.subject.layers[reader], removed) for reader in self.subject.groups[name].reads
-        }
+        readers = self.subject.groups[name].reads
+        return {reader: partial(self.made_up, removed, self.subject.layers[reader]) for reader in readers}
 
-    def _made_up(self, layer: Layer, removed: Mapping[str, np.ndarray]) -> Callable[[], Weights]:
-        seen = self.observation.inputs[layer.name] if self.options.repair else None
+    def made_up(self, removed: Mapping[str, np.ndarray], layer: Layer) -> Weights:
+        """The layer's weights, with the inputs that stay standing in for those that the `removed` units gave it."""
+        seen = self.observation.inputs.get(layer.name) if self.options.repair else None
         lost = self.subject.lost_inputs(layer, removed)
-        return lambda: filters.without_inputs(layer, read_weights(self.subject.graph, layer), seen, lost)
+        return filters.without_inputs(layer, read_weights(self.subject.graph, layer), seen, lost)
 
     def at_rank(self, name: str, rank: int) -> Weights:
         layer = self.subject.layers[name]

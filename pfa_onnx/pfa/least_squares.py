@@ -13,6 +13,8 @@ EXACT, EXACT_RIDGE = 2e-3, 1e-4  # a fit that leaves under this share of its tar
 QUIET_SHARE = 1e-6  # of the mean variance: inputs quieter than this get no large weights
 TRACE_VECTORS = 8
 MOST_RIDGES = 4
+# Of a fit's step beyond the safe change, other samples bear out some share. At a half, the whole step gains nothing.
+BORNE_OUT = (0.5, 0.85)  # the shares at which none of the step is taken, and all of it
 WIDE_RIDGE = 0.1
 WIDE_QUIET_SHARE = 0.1  # with few rows, many inputs only seem quiet
 
@@ -73,12 +75,47 @@ def make_up(weight: np.ndarray, covariance: np.ndarray, rows: int, lost: np.ndar
     return result
 
 
+class _Check:
+    """Tests a fit on rows that it never saw, against a `safe` change of the weights and its `offset`."""
+
+    def __init__(self, safe: np.ndarray, offset: np.ndarray, fit: Fit, centred: bool) -> None:
+        self._safe, self._offset = safe, offset
+        self._step, self._origin = fit.change - safe, (fit.mean * centred).astype(safe.dtype)
+        self._borne_out = self._claimed = 0.0
+
+    def add(self, rows: np.ndarray, weight: float) -> None:
+        inputs, targets = np.split(rows - self._origin, [self._safe.shape[1]], axis=1)
+        claim = inputs @ self._step.T
+        self._borne_out += weight * float(np.vdot(claim, targets - inputs @ self._safe.T))
+        self._claimed += weight * float(np.vdot(claim, claim))
+
+    def tempered(self, fit: Fit) -> Fit:
+        """The offset goes back with the weights: the old mean around a weaker signal is worse than neither."""
+        trust = float(np.interp(self._borne_out / (self._claimed or 1), BORNE_OUT, (0, 1)))
+        inputs, targets = np.split(fit.mean, [self._safe.shape[1]])
+        targets = trust * targets + (1 - trust) * (self._safe @ inputs + self._offset)
+        return Fit(trust * fit.change + (1 - trust) * self._safe, np.append(inputs, targets), fit.metric)
+
+
 class Regression:
     """Predicts the last `targets` columns of the rows from the `inputs` before them. `centred` allows an offset."""
 
     def __init__(self, inputs: int, targets: int, centred: bool) -> None:
         self._moments, self._centred = Moments(inputs + targets, targets, np.float32), centred
-        self.add = self._moments.add
+        self._check: _Check | None = None
+        self._ridge: float | None = None  # of the last fit, where the next one starts
+
+    def add(self, rows: np.ndarray, weight: float = 1.0) -> None:
+        self._moments.add(rows, weight)
+        if self._check:
+            self._check.add(rows, weight)
+
+    def check_against(self, safe: np.ndarray, offset: np.ndarray) -> None:
+        """The rows still to come are of other samples. If the fit so far fails on them, `fit` falls back to `safe`.
+
+        The rows of one image are alike, so thousands of them can look like ample evidence for what holds in a few.
+        """
+        self._check = _Check(safe, offset, self.fit(), self._centred)
 
     def fit(self) -> Fit:
         """The ridge follows the evidence: what the inputs cannot explain over what they can, times inputs per row.
@@ -90,7 +127,7 @@ class Regression:
         total, crowding = float(moments.target_variance(centred).sum()), len(covariance) / rows
         scale = deviations(covariance)
         signs = np.random.default_rng(0).choice(np.array([-1, 1], scale.dtype), (TRACE_VECTORS, len(scale))) * scale
-        better, least = crowding / 2, LEAST_RIDGE
+        better, least = self._ridge or crowding / 2, LEAST_RIDGE
         for _ in range(MOST_RIDGES):
             ridge = float(np.clip(better, least, MOST_RIDGE))
             solved = solve(ridged_cholesky(covariance, ridge), np.vstack([cross, signs]))
@@ -102,7 +139,9 @@ class Regression:
             least = EXACT_RIDGE if noise < EXACT * total and crowding < 0.25 else LEAST_RIDGE
             if 0.4 < np.clip(better, least, MOST_RIDGE) / ridge < 2.5:
                 break
-        return Fit(change, moments.mean, ridged(covariance, ridge))
+        self._ridge = ridge
+        fit = Fit(change, moments.mean, ridged(covariance, ridge))
+        return self._check.tempered(fit) if self._check else fit
 
 
 class WideRegression:

@@ -78,9 +78,9 @@ def _fine_tuned(study: Study, trial: Trial) -> tuple[Trial, list[str]]:
     subject, steps = study.subject, study.options.finetune
     if not steps or trial.model is subject.graph.model:
         return trial, []
-    cut, fit = study.traced(trial.model), study.evidence.fit[0]
+    cut, fit, held_out = study.traced(trial.model), study.evidence.fit[0], study.evidence.held_out[0]
     tuned = finetune.train(
-        subject.graph, cut, subject.heads, fit, steps, subject.runtime, subject.progress, subject.seed
+        subject.graph, cut, subject.heads, fit, held_out, steps, subject.runtime, subject.progress, subject.seed
     )
     after = study.judge(trial.recipe, tuned.model)
     if after.drop.points > trial.drop.points:

@@ -31,6 +31,7 @@ PICTURES_DEPTH = 0.5  # the share of the layers that they can judge
 NOISE_VARIANCE = 0.01
 ROWS_PER_INPUT = {"kl": 8, "energy": 8}  # of a repair: these cuts are shallow
 ROWS_PER_INPUT_OTHERWISE = 32
+DEEP_DROP = 5  # points. A repair that leaves more may have overfitted, and a wary one is tried too
 
 
 @dataclass(frozen=True)
@@ -144,12 +145,15 @@ class Study:
         if not sizes:
             return self.judge(recipe, subject.graph.model)
         cut = self._cut(recipe)
-        if self._repairs:
-            rows = ROWS_PER_INPUT.get(self.options.asked or "", ROWS_PER_INPUT_OTHERWISE)
-            swaps = refit(subject, self.fit, cut, rows)
-        else:
+        if not self._repairs:
             swaps = {name: partial(self.catalogue.at_rank, name, rank) for name, rank in recipe.ranks.items()}
-        return self.judge(recipe, build(subject, cut, swaps))
+            return self.judge(recipe, build(subject, cut, swaps))
+        rows = ROWS_PER_INPUT.get(self.options.asked or "", ROWS_PER_INPUT_OTHERWISE)
+        plain = self.judge(recipe, build(subject, cut, refit(subject, self.fit, cut, rows)))
+        if plain.drop.points <= DEEP_DROP:
+            return plain
+        wary = refit(subject, self.fit, cut, rows, fallback=partial(self.catalogue.made_up, cut.units))
+        return min(plain, self.judge(recipe, build(subject, cut, wary)), key=lambda trial: trial.drop.points)
 
     def judge(self, recipe: Recipe, model: Model) -> Trial:
         drops = [reference.drop(model) for reference in self.references]

@@ -1,6 +1,6 @@
 """One layer's repair. The unknown is the change of its weights, so that the ridge pulls towards the old ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from pfa_onnx.walk import Walk
 WIDEST_PLAIN_FIT = 8192  # a wider layer with few rows is solved through its rows' products
 MOST_ROWS_OF_A_WIDE_FIT = 4096
 ENTRIES_AT_ONCE = 2**24
+SAMPLES_PER_INPUT = 2  # a fit on fewer can be checked on the last quarter of them
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class LayerRepair:
         samples, inputs = sum(batch.count for batch in batches), len(self._parts[0].columns)
         available = samples * subject.rows_per_sample(layer)
         self._wide = inputs > WIDEST_PLAIN_FIT and not self._rank and (available < inputs or inputs > MOST_LAYER_INPUTS)
+        doubtful = not self._wide and samples < SAMPLES_PER_INPUT * inputs and len(batches) >= 4
+        self._first_check = len(batches) - len(batches) // 4 if doubtful else None
         self._wanted = min(wanted, available, MOST_ROWS_OF_A_WIDE_FIT if self._wide else np.inf)
         self._per_sample = np.inf if self._wanted == available else self._wanted / samples
 
@@ -78,14 +81,18 @@ class LayerRepair:
         for start in range(0, len(batches), turn):
             yield from list(subject.runtime.compute(gather, range(len(batches))[start : start + turn]))
 
-    def solve(self, original: Walk, repaired: Walk, balance: bool) -> Weights:
+    def solve(
+        self, original: Walk, repaired: Walk, balance: bool, fallback: Callable[[Layer], Weights] | None
+    ) -> Weights:
         """With `balance`, quiet batches count as much as loud ones."""
         layer = self._layer
         regressions = [
             (pfa.WideRegression if self._wide else pfa.Regression)(len(part.columns), len(part.filters), layer.has_bias)
             for part in self._parts
         ]
-        for batch in self._rows(original, repaired):
+        for index, batch in enumerate(self._rows(original, repaired)):
+            if fallback and index == self._first_check:
+                self._start_checks(regressions, fallback(layer))
             for regression, new in zip(regressions, batch):
                 regression.add(new, evenly_loud(new) if balance else 1)
         weight, bias = np.zeros(self._flat.shape, np.float32), self._old.bias.copy()
@@ -99,6 +106,12 @@ class LayerRepair:
         if self._rank:
             return Weights.of_factors(layer, first, second, bias)
         return Weights(weight.reshape(self._old.weight.shape), bias)
+
+    def _start_checks(self, regressions: Sequence[pfa.Regression | pfa.WideRegression], safe: Weights) -> None:
+        change, offset = safe.weight.reshape(self._flat.shape) - self._flat, safe.bias - self._old.bias
+        for part, regression in zip(self._parts, regressions):
+            assert isinstance(regression, pfa.Regression)
+            regression.check_against(change[part.filters][:, part.columns], offset[part.filters])
 
     def _factors(self, part: _Part, weight: np.ndarray, fit: pfa.Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Both factors at their uncut sizes, and their product on what stays."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pfa_onnx.graph import Weights
+from pfa_onnx.graph import Layer, Weights
 from pfa_onnx.repair.cut import Cut
 from pfa_onnx.repair.layer import LayerRepair
 from pfa_onnx.samples import Batch
@@ -15,8 +15,17 @@ from pfa_onnx.walk import Swaps, Walk
 FEWEST_SAMPLES = 192
 
 
-def refit(subject: Subject, sets: Sequence[Sequence[Batch]], cut: Cut, rows_per_input: float) -> Swaps:
-    """New, uncut weights for every layer that the cut changes. `sets` holds the samples under each scaling."""
+def refit(
+    subject: Subject,
+    sets: Sequence[Sequence[Batch]],
+    cut: Cut,
+    rows_per_input: float,
+    fallback: Callable[[Layer], Weights] | None = None,
+) -> Swaps:
+    """New, uncut weights for every layer that the cut changes. `sets` holds the samples under each scaling.
+
+    A layer whose fit fails on samples that it did not see gets its `fallback` instead, if there is one.
+    """
     batches = [batch for turn in zip(*sets) for batch in turn]
     swaps, shelf = dict(cut.silenced), Shelf(subject.memory // 8)
     original, repaired = Walk(subject.stages, batches), Walk(subject.stages, batches, swaps)
@@ -30,7 +39,7 @@ def refit(subject: Subject, sets: Sequence[Sequence[Batch]], cut: Cut, rows_per_
         original.advance(stage, count)
         repaired.advance(stage, count)
         repair = LayerRepair(subject, layer, cut, batches[:count], wanted)
-        swaps[layer.name] = _shelved(repair.solve(original, repaired, balance=len(sets) > 1), shelf)
+        swaps[layer.name] = _shelved(repair.solve(original, repaired, len(sets) > 1, fallback), shelf)
     return swaps
 
 

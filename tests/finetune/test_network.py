@@ -6,7 +6,7 @@ import pytest
 from tests.support import RUNTIME, parse, random_feed, run, traced
 
 pytest.importorskip("torch")
-from pfa_onnx.finetune.lessons import shifted
+from pfa_onnx.finetune.augment import shifted
 from pfa_onnx.finetune.network import Network, to_numpy
 
 NUMBERS = {"one": 1, "half": 0.5, "root": 2**0.5, "three": 3, "six": 6, "zero": 0, "a": 0.044715, "b": 0.7978845608}

@@ -35,7 +35,8 @@ class Pair:
     def train(self, steps=60, *, kind="classes", seed=0, progress=None, labels=None, heads=None):
         samples = read_samples(self.feed(192, 0)["x"], self.original.model.inputs, {}, labels=labels)
         heads = heads or [Head("y", "y", kind, 1)]
-        return finetune.train(self.original, self.cut, heads, samples, steps, RUNTIME, progress or Progress(), seed)
+        sets = samples[32:], samples[:32]
+        return finetune.train(self.original, self.cut, heads, *sets, steps, RUNTIME, progress or Progress(), seed)
 
     def feed(self, count, seed):
         shape = (count, *self.original.tensors["x"].shape[1:])

@@ -23,7 +23,7 @@ from bench.places import REPO
 from pfa_onnx.recipe import Recipe
 
 ABLATION_SIZES = (0.4, 0.2, 0.1)
-RANDOM_CUTS = 12  # of each size
+RANDOM_CUTS = 10  # of each size
 TASKS = (cifar.CARS_AND_HORSES, (0, 1, 3, 7, 8), cifar.EVERY_CLASS)
 
 
@@ -42,7 +42,7 @@ class Setting:
 
 def vgg16(setting: Setting) -> Iterator[Row]:
     on_gpu = torch.cuda.is_available()
-    trials = setting.trials(networks.VGG16 if on_gpu else networks.VGG16_HALF, 50_000 if on_gpu else 30_000)
+    trials = setting.trials(networks.VGG16 if on_gpu else networks.VGG16_HALF, 50_000 if on_gpu else 10_000)
     requests = {
         "PFA-KL": {"kl": True, "method": "paper"},
         "PFA-En": {"params": 1 / 8, "method": "paper"},
@@ -50,7 +50,7 @@ def vgg16(setting: Setting) -> Iterator[Row]:
     }
     yield {"recipe": "original", **trials.score(trials.original)}
     for name, options in requests.items():
-        model = trials.prune(name, finetune=setting.steps(20_000 if on_gpu else 1500), **options)
+        model = trials.prune(name, finetune=setting.steps(20_000 if on_gpu else 400), **options)
         yield {"recipe": name, **trials.score(model)}
 
 
@@ -58,7 +58,7 @@ def ablation(setting: Setting) -> Iterator[Row]:
     trials, random = setting.trials(networks.SMALL_CNN, 5000), np.random.default_rng(0)
 
     def tuned(name: str, **options: object) -> Path:
-        return trials.prune(name, method="paper", finetune=setting.steps(200), **options)
+        return trials.prune(name, method="paper", finetune=setting.steps(100), **options)
 
     yield {"recipe": "original", **trials.score(trials.original)}
     yield {"recipe": "PFA-KL", "filters": "correlation", **trials.score(tuned("kl", kl=True))}
@@ -91,10 +91,10 @@ def _random_widths(size: float, random: np.random.Generator) -> list[int]:
 
 def adaptation(setting: Setting) -> Iterator[Row]:
     for classes in TASKS:
-        trials = setting.trials(networks.VGG16_HALF, 5000, classes)
+        trials = setting.trials(networks.VGG16_HALF, 2048, classes)
         task = {"classes": len(classes), "original top-1": trials.score(trials.original)["top-1"]}
         requests = {
-            "PFA-KL": {"kl": True, "method": "paper", "finetune": setting.steps(300)},
+            "PFA-KL": {"kl": True, "method": "paper", "finetune": setting.steps(150)},
             "within 1 point": {"factorize": False},
         }
         for name, options in requests.items():
@@ -104,7 +104,7 @@ def adaptation(setting: Setting) -> Iterator[Row]:
 
 def int8(setting: Setting) -> Iterator[Row]:
     trials = setting.trials(networks.VGG16_HALF, 2048)
-    pruned = trials.prune("pruned", params=1 / 8, finetune=setting.steps(300))
+    pruned = trials.prune("pruned", params=1 / 8)
     for name, model in {"original": trials.original, "pruned": pruned}.items():
         quantised = setting.folder / f"{name} int8.onnx"
         reader = SimpleNamespace(get_next=partial(next, batches({"image": trials.training[0][:256]}, 32), None))

@@ -26,8 +26,8 @@ class Network:
 
 
 VGG16 = Network("vgg16", ((64,) * 2, (128,) * 2, (256,) * 3, (512,) * 3, (512,) * 3), (512,), 60, 5e-4)
-VGG16_HALF = Network("vgg16_half", ((32,) * 2, (64,) * 2, (128,) * 3, (256,) * 3, (256,) * 3), (256,), 6, 2e-3)
-SMALL_CNN = Network("small_cnn", ((32,), (48,), (64, 64), (128, 128)), (), 4, 2e-3)
+VGG16_HALF = Network("vgg16_half", ((32,) * 2, (64,) * 2, (128,) * 3, (256,) * 3, (256,) * 3), (256,), 3, 2e-3)
+SMALL_CNN = Network("small_cnn", ((32,), (48,), (64, 64), (128, 128)), (), 3, 2e-3)
 
 
 def trained(network: Network) -> Path:
