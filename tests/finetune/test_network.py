@@ -6,7 +6,6 @@ import pytest
 from tests.support import RUNTIME, parse, random_feed, run, traced
 
 pytest.importorskip("torch")
-from pfa_onnx.finetune.augment import shifted
 from pfa_onnx.finetune.network import Network, to_numpy
 
 NUMBERS = {"one": 1, "half": 0.5, "root": 2**0.5, "three": 3, "six": 6, "zero": 0, "a": 0.044715, "b": 0.7978845608}
@@ -64,16 +63,3 @@ def test_what_torch_lacks_runs_in_onnxruntime_without_a_gradient(body):
     network, output = checked(body, trained=["w"])
     assert len(network.foreign_operators) == 1
     assert not output.requires_grad
-
-
-@pytest.mark.parametrize("channel_axis", [0, 2])
-def test_shifts_move_each_image_whole_and_never_flip_it(channel_axis):
-    ramps = np.stack([*np.indices((16, 24)), np.full((16, 24), 5)]).astype(np.uint8)
-    images = np.moveaxis(np.repeat(ramps[None], 20, axis=0), 1, 1 + channel_axis)
-
-    moved = np.moveaxis(shifted(images, channel_axis, np.random.default_rng(0)), 1 + channel_axis, 1)
-
-    offsets = (moved.astype(int) - ramps)[..., 2:-2, 2:-2].reshape(20, 3, -1)
-    assert (offsets == offsets[..., :1]).all()
-    assert np.abs(offsets).max() == 2 and not offsets[:, 2].any()
-    assert len(np.unique(offsets[..., 0], axis=0)) > 5

@@ -93,3 +93,24 @@ def test_alternating_beats_treating_the_shifts_as_independent():
     directions, _ = pfa.principal_directions(weight.reshape(30, 12), one_window, 6)
     plain = factor_error(weight, metric, directions.T @ weight.reshape(30, 12), directions.reshape(10, 3, 6))
     assert factor_error(weight, metric, *pfa.factorize(weight, metric, 6)) < 0.7 * plain
+
+
+@pytest.mark.parametrize("general", [True, False], ids=["holds for all samples", "holds for none but those seen"])
+def test_a_checked_fit_is_kept_only_if_other_samples_bear_it_out(general):
+    """Each of 16 samples gives 100 rows that are nearly the same, which looks like ample evidence."""
+    random = np.random.default_rng(0)
+    safe, step, offset = random.normal(size=(5, 30)), random.normal(size=(5, 30)), np.arange(5.0)
+    centres = random.normal(size=(16, 1, 30))
+    inputs = centres + (1 if general else 0.05) * random.normal(size=(16, 100, 30))
+    beyond = inputs @ step.T if general else random.normal(size=(16, 1, 5))
+    samples = np.concatenate([inputs, inputs @ safe.T + offset + beyond], axis=2).astype(np.float32)
+
+    regression = pfa.Regression(30, 5, centred=True)
+    for number, rows in enumerate(samples):
+        if number == 10:
+            regression.check_against(safe.astype(np.float32), offset)
+        regression.add(rows)
+    fit = regression.fit()
+
+    np.testing.assert_allclose(fit.change, safe + general * step, atol=0.02)
+    np.testing.assert_allclose(fit.offset(fit.change), offset, atol=0.05)

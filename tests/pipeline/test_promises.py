@@ -141,3 +141,43 @@ def test_a_shape_that_the_model_cannot_run_is_refused_first():
     original = parse(text, {"w": (16, 16), "positions": (4, 16)}).proto
     with pytest.raises(BadInput, match="--shape"):
         prune(original, normal(64, 4, 16), shapes={"x": (1, 5, 16)})
+
+
+def test_fine_tuning_is_judged_on_samples_that_the_repair_never_saw(monkeypatch):
+    pytest.importorskip("torch")
+    from pfa_onnx.finetune.trainer import Trainer
+    from pfa_onnx.pipeline import study
+
+    fitted, judged = set(), set()
+    refit, judge = study.refit, Trainer.judge
+
+    def rows(feeds):
+        return {row.tobytes() for feed in feeds for array in feed.values() for row in array}
+
+    def watched_refit(subject, sets, *rest, **named):
+        fitted.update(rows(batch.feed() for batch in sets[0]))
+        return refit(subject, sets, *rest, **named)
+
+    def watched_judge(trainer, lessons):
+        judged.update(rows(lesson.feed for lesson in lessons))
+        return judge(trainer, lessons)
+
+    monkeypatch.setattr(study, "refit", watched_refit)
+    monkeypatch.setattr(Trainer, "judge", watched_judge)
+    prune(MODEL, IMAGES, macs=0.5, finetune=2)
+    assert fitted and judged and fitted.isdisjoint(judged)
+
+
+@pytest.mark.parametrize("spoiled", ["plain", "wary"])
+def test_after_a_deep_cut_the_better_of_two_repairs_is_kept(monkeypatch, spoiled):
+    from pfa_onnx.pipeline import study
+
+    refit = study.refit
+
+    def one_does_nothing(*arguments, fallback=None):
+        return {} if (spoiled == "wary") == bool(fallback) else refit(*arguments, fallback=fallback)
+
+    unrepaired = prune(MODEL, IMAGES, energy=0.8, repair=False).model
+    monkeypatch.setattr(study, "DEEP_DROP", -1)
+    monkeypatch.setattr(study, "refit", one_does_nothing)
+    assert variance_lost(MODEL, prune(MODEL, IMAGES, energy=0.8).model) < 0.5 * variance_lost(MODEL, unrepaired)

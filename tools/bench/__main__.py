@@ -7,6 +7,7 @@
   tools/benchmark paper [NAME ...] [--toy]   repeat the paper's experiments: vgg16, ablation, adaptation, int8
   tools/benchmark plot                       draw docs/accuracy.png from them
   tools/benchmark layers                     time single layers, and fit the planner's rules for time
+  tools/benchmark steps                      time a training step from the ONNX file against one written in torch
 
 A zoo file is the case zoo/NAME. A pass is the time that the original takes over the calibration set.
 Everything is kept under $XDG_CACHE_HOME/pfa-onnx. The data folder is ../shared, or else $PFA_SHARED.
@@ -16,7 +17,7 @@ import argparse
 import sys
 
 from bench import layer_times, results, scoring, toolbox, zoo
-from bench.cases import CASES, REAL
+from bench.cases import CASES, REAL, TRAINED
 from bench.measure import measure
 from bench.peers import PEERS
 from bench.places import REPO
@@ -37,7 +38,7 @@ def main(arguments: list[str]) -> None:
         epilog=f"suites: {' '.join(SUITES)}\ncases: {' '.join(CASES)}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", choices=["build", "run", "show", "plot", "layers"])
+    parser.add_argument("command", choices=["build", "run", "show", "plot", "layers", "steps"])
     parser.add_argument("names", nargs="*", metavar="NAME", help="suites and cases")
     parser.add_argument("--no-data", action="store_true", help="with -- OPTIONS: give the product no samples")
     parser.add_argument("--peer", choices=PEERS, help="only this peer's rows")
@@ -52,6 +53,10 @@ def main(arguments: list[str]) -> None:
         build(chosen.names or [*REAL, "zoo"])
     elif chosen.command == "layers":
         layer_times.main()
+    elif chosen.command == "steps":
+        for name in TRAINED:
+            CASES[name].build()
+        toolbox.call("step_cost.main")
     elif chosen.command == "plot":
         toolbox.call("plot.draw", REPO / "docs" / "accuracy.png")
     else:

@@ -19,6 +19,7 @@ TIMM = {
     "resnet50": "resnet50.tv_in1k",
     "deit_tiny": "deit_tiny_patch16_224.fb_in1k",
 }
+TRAINED = {"resnet56": 64, "resnet18": 16, "mobilenetv2": 16, "deit_tiny": 16}  # the samples in a step of --finetune
 
 
 @dataclass(frozen=True)

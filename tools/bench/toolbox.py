@@ -11,14 +11,15 @@ from bench.places import REPO
 
 REQUIREMENTS = (
     "torch==2.14.1 torchvision==0.29.1 timm transformers onnx onnxruntime scipy matplotlib "
-    "torch-pruning==1.6.1 onnxsim==0.8.1"
+    "onnx-graphsurgeon threadpoolctl torch-pruning==1.6.1 onnxsim==0.8.1"
 )
 
 
 def call(function: str, *arguments: str | Path) -> None:
     """Runs `module.function(*arguments)` of this package there. The arguments arrive as strings."""
     command = [environment("torch", REQUIREMENTS), "-m", "bench.toolbox", function, *arguments]
-    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(REPO / "tools")})
+    path = os.pathsep.join([str(REPO / "tools"), str(REPO)])
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": path})
 
 
 if __name__ == "__main__":
