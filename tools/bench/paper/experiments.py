@@ -43,35 +43,28 @@ class Setting:
 def vgg16(setting: Setting) -> Iterator[Row]:
     on_gpu = torch.cuda.is_available()
     trials = setting.trials(networks.VGG16 if on_gpu else networks.VGG16_HALF, 50_000 if on_gpu else 10_000)
-    requests = {
-        "PFA-KL": {"kl": True, "method": "paper"},
-        "PFA-En": {"params": 1 / 8, "method": "paper"},
-        "default": {"params": 1 / 8},
-    }
+    steps = setting.steps(20_000 if on_gpu else 400)
     yield {"recipe": "original", **trials.score(trials.original)}
-    for name, options in requests.items():
-        model = trials.prune(name, finetune=setting.steps(20_000 if on_gpu else 400), **options)
-        yield {"recipe": name, **trials.score(model)}
+    for name, recipe in {"PFA-KL": trials.recipe(kl=True), "PFA-En": trials.recipe(params=1 / 8)}.items():
+        yield {"recipe": name, **trials.score(trials.tuned(name, recipe, steps))}
+    yield {"recipe": "default", **trials.score(trials.prune("default", params=1 / 8, finetune=steps))}
 
 
 def ablation(setting: Setting) -> Iterator[Row]:
-    trials, random = setting.trials(networks.SMALL_CNN, 5000), np.random.default_rng(0)
+    trials, random = setting.trials(networks.SMALL_CNN, 3456), np.random.default_rng(0)
 
-    def tuned(name: str, **options: object) -> Path:
-        return trials.prune(name, method="paper", finetune=setting.steps(100), **options)
+    def row(name: str, recipe: Recipe, filters: str = "correlation", **columns: float) -> Row:
+        model = trials.tuned("trial", recipe, setting.steps(100), "random" if filters == "random" else "l1max")
+        return {"recipe": name, "filters": filters, **columns, **trials.score(model)}
 
     yield {"recipe": "original", **trials.score(trials.original)}
-    yield {"recipe": "PFA-KL", "filters": "correlation", **trials.score(tuned("kl", kl=True))}
+    yield row("PFA-KL", trials.recipe(kl=True))
     for size in ABLATION_SIZES[: 1 if setting.toy else None]:
-        model = tuned(f"energy {size}", params=size)
-        units = widths(model)
-        yield {"recipe": "PFA-En", "filters": "correlation", "budget": size, **trials.score(model)}
-        model = tuned(f"random filters {size}", recipe=Recipe(units), select="random")
-        yield {"recipe": "PFA-En", "filters": "random", "budget": size, **trials.score(model)}
-        for number in range(2 if setting.toy else RANDOM_CUTS):
-            recipe = Recipe(dict(zip(units, _random_widths(size, random), strict=True)))
-            model = tuned(f"random widths {size} {number}", recipe=recipe)
-            yield {"recipe": "random", "filters": "correlation", "budget": size, **trials.score(model)}
+        recipe = trials.recipe(params=size)
+        yield row("PFA-En", recipe, budget=size)
+        yield row("PFA-En", recipe, "random", budget=size)
+        for _ in range(2 if setting.toy else RANDOM_CUTS):
+            yield row("random", Recipe(dict(zip(recipe.units, _random_widths(size, random), strict=True))), budget=size)
 
 
 def _random_widths(size: float, random: np.random.Generator) -> list[int]:
@@ -93,12 +86,11 @@ def adaptation(setting: Setting) -> Iterator[Row]:
     for classes in TASKS:
         trials = setting.trials(networks.VGG16_HALF, 2048, classes)
         task = {"classes": len(classes), "original top-1": trials.score(trials.original)["top-1"]}
-        requests = {
-            "PFA-KL": {"kl": True, "method": "paper", "finetune": setting.steps(150)},
-            "within 1 point": {"factorize": False},
+        models = {
+            "PFA-KL": trials.tuned(f"PFA-KL {len(classes)}", trials.recipe(kl=True), setting.steps(150)),
+            "within 1 point": trials.prune(f"within 1 point {len(classes)}", factorize=False),
         }
-        for name, options in requests.items():
-            model = trials.prune(f"{name} {len(classes)}", **options)
+        for name, model in models.items():
             yield {**task, "recipe": name, **trials.score(model), "widths": " ".join(map(str, widths(model).values()))}
 
 

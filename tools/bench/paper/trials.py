@@ -13,6 +13,7 @@ import pfa_onnx
 from bench import costs
 from bench.inference import batches, open_session
 from bench.paper import cifar
+from pfa_onnx import Recipe
 
 Row = dict[str, Any]
 
@@ -45,6 +46,14 @@ class Trials:
             options["classes"] = self.classes
         pfa_onnx.prune(self.original, images, output=output, reports=[output.with_suffix(".json")], **options)
         return output
+
+    def recipe(self, **size: Any) -> Recipe:
+        """The widths that the paper's method gives."""
+        return Recipe(widths(self.prune("widths", method="paper", **size)))
+
+    def tuned(self, name: str, recipe: Recipe, steps: int, select: str = "l1max") -> Path:
+        """Filters chosen as in the paper. The repair comes first, as a short fine-tuning cannot undo a bare cut."""
+        return self.prune(name, recipe=recipe, select=select, finetune=steps)
 
     def score(self, model: Path) -> Row:
         images, labels = self.test
