@@ -46,17 +46,21 @@ def of_classes(samples: Samples, classes: Sequence[int]) -> Samples:
     labels = samples.table.labels
     if labels is None:
         return samples
+    if len(classes) < 2:
+        raise BadInput("With one class, --labels has nothing to tell apart. Leave it out, or give more --classes.")
     matches = labels[..., None] == np.array(classes)
     if matches.ndim > 2 or (rows := samples.rows[matches.any(-1)[samples.rows]]).size < FEWEST_SAMPLES:
         raise BadInput(
             f"Fewer than {FEWEST_SAMPLES} samples are labelled with one of the classes of --classes. "
             "Give more, with one label each, numbered as the original model numbers its classes."
         )
-    return replace(samples, table=replace(samples.table, labels=matches.argmax(-1)), rows=rows)
+    notes = [f"{len(samples) - len(rows)} samples of other classes were left out."] * (len(rows) < len(samples))
+    table = replace(samples.table, labels=matches.argmax(-1))
+    return replace(samples, table=table, rows=rows, notes=[*samples.notes, *notes])
 
 
 def _check(classes: Sequence[int], count: int, after: Iterable[NodeProto]) -> None:
-    if unknown := [number for number in classes if not isinstance(number, int | np.integer) or not 0 <= number < count]:
+    if unknown := [each for each in classes if not np.issubdtype(type(each), np.integer) or not 0 <= each < count]:
         raise BadInput(f"--classes names {unknown[0]!r}, which the model does not have. Choose from 0 to {count - 1}.")
     numbers, uses = np.unique(classes, return_counts=True)
     if (uses > 1).any():

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from os import PathLike
@@ -81,6 +81,8 @@ class Options:
             value = getattr(self, name)
             if not isinstance(value, kinds) and value is not getattr(Options, name, ...):
                 raise BadInput(f"{name} takes {words}, not {value!r:.60}.")
+        if isinstance(self.classes, Set | Mapping):
+            raise BadInput("classes takes a list, as their order becomes that of the outputs.")
         if len(self._sizes) > 1:
             raise BadInput(f"{' and '.join(map(_flag, self._sizes))} each choose the size. Give only one.")
         for name, choices in CHOICES.items():

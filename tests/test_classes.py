@@ -78,6 +78,7 @@ def test_probabilities_and_labels_are_among_the_kept_classes():
         ([1, 6], "names 6.*0 to 5"),
         ([-1, 2], "names -1"),
         (["cat"], "'cat'"),
+        ([True, False], "names True"),
         ([1, 2, 1], "1 more than once"),
         ([], "two"),
     ],
@@ -116,4 +117,6 @@ def test_labelled_samples_are_chosen_and_renumbered():
     np.testing.assert_array_equal(batch.feed()["x"], images[chosen])
     np.testing.assert_array_equal(np.array([4, 1])[batch.labels], labels[chosen])
     with pytest.raises(BadInput, match="Fewer than 16"):
+        of_classes(samples[:40], [4, 1])
+    with pytest.raises(BadInput, match="one class"):
         of_classes(samples, [4])

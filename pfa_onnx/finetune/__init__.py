@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.finetune.tuned import Tuned
+from pfa_onnx.finetune.tuned import STOPPED_EARLY, Tuned
 
 if TYPE_CHECKING:
     from pfa_onnx.graph import Graph
@@ -36,6 +36,8 @@ def train(
     seed: int,
 ) -> Tuned:
     """`cut` with the best weights that `steps` steps of distillation on `fit` find, as judged on `held_out`."""
-    from pfa_onnx.finetune import training
-
+    try:
+        from pfa_onnx.finetune import training
+    except KeyboardInterrupt:  # torch takes seconds to load
+        return Tuned.not_at_all(cut.model, STOPPED_EARLY, interrupted=True)
     return training.run(training.Job(original, cut, heads, fit, held_out, steps, runtime, progress, seed))

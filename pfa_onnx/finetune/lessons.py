@@ -7,13 +7,14 @@ from math import prod
 
 import numpy as np
 
-from pfa_onnx.finetune.augment import Classifier, mirrorable, mirrored, shifted
+from pfa_onnx.finetune.augment import SHIFTS, Classifier, bearable_shift, mirrorable, mirrored, shifted
 from pfa_onnx.graph import Feed, Graph
 from pfa_onnx.samples import Batch, Samples
 
 LARGE_STEP, USUAL_STEP = 64, 16  # samples
 SMALL_ACTIVATIONS = 6 * 2**20  # bytes a sample, below which a large step costs little
 ACTIVATION_BUDGET = 2 * 2**30
+SHIFT_TRIALS = 64  # samples
 
 
 @dataclass(frozen=True)
@@ -44,21 +45,23 @@ def batch_size(graph: Graph, samples: Samples) -> int:
 def endless(samples: Samples, size: int, seed: int, classify: Classifier | None = None) -> Iterator[list[Lesson]]:
     """The lessons of one step after another. There are several where the model's batch is fixed, or shapes differ.
 
-    With `classify`, images that keep their class in a mirror are mirrored half of the time. Finding them takes two
-    passes, so it waits until every sample has been seen: a run that never repeats one has no use for it.
+    `classify` limits the shifts, and finds the images that may be mirrored. That takes two passes, so it waits until
+    every sample has been seen: a run that never repeats one has no use for mirrors.
     """
     random, size = np.random.default_rng(seed), min(size, len(samples))
     slot, *others = samples.table.slots
     # Two images, or an image and coordinates in it, would no longer match.
     channel_axis = None if others else slot.channel_axis
-    symmetric = np.zeros(0, int)
+    shift, symmetric = SHIFTS[0], np.zeros(0, int)
+    if classify and channel_axis is not None:
+        shift = bearable_shift(samples[:SHIFT_TRIALS].batches(size), channel_axis, classify, random)
 
     def varied(batch: Batch) -> Lesson:
         lesson, name = Lesson.of(batch), slot.input.name
         if channel_axis is not None:
             if (chosen := np.isin(batch.rows, symmetric) & (random.random(batch.width) < 0.5)).any():
                 lesson.feed[name] = mirrored(lesson.feed[name], channel_axis, chosen)
-            lesson.feed[name] = shifted(lesson.feed[name], channel_axis, random)
+            lesson.feed[name] = shifted(lesson.feed[name], channel_axis, shift, random)
         return lesson
 
     for lap in count():

@@ -44,6 +44,7 @@ class Objective:
 
     def __init__(self, heads: Sequence[Head], features: Mapping[str, int], example: Values) -> None:
         self.heads, self.features = heads, features
+        self.labelled = next((head for head in heads if head.kind == "classes"), None)
         self.axes = {**features, **{head.tensor: head.axis for head in heads}}
         self.variances = {name: _variance(self._rows(example, name)) for name in self.axes}
 
@@ -59,7 +60,8 @@ class Objective:
             weights = confident[head.grid] if head.kind == "detections" else self._real(head.tensor, wanted, lesson)
             terms.append(self._error(head.tensor, found, wanted, weights))
             if head.kind == "classes":
-                terms.append(_class_loss(self._logits(head, found), self._logits(head, wanted), weights, lesson))
+                labels = lesson.labels if head is self.labelled else None
+                terms.append(_class_loss(self._logits(head, found), self._logits(head, wanted), weights, labels))
         return sum(terms) / len(self.heads)
 
     def head_error(self, found: Values, wanted: Values) -> float:
@@ -106,15 +108,14 @@ class Objective:
         return functional.pad(rows, (1, 0)) if rows.shape[1] == 1 else rows  # one logit is the second of two classes
 
 
-def _class_loss(logits: Tensor, wanted: Tensor, weights: Tensor | None, lesson: Lesson) -> Tensor:
+def _class_loss(logits: Tensor, wanted: Tensor, weights: Tensor | None, labels: np.ndarray | None) -> Tensor:
     """Squared error spreads over all classes. This adds weight to the likely ones, and to the label if there is one."""
     ours, theirs = (functional.log_softmax(values / TEMPERATURE, 1) for values in (logits, wanted))
     divergence = functional.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)
     loss = ANSWER_WEIGHT * TEMPERATURE**2 * _mean(divergence, weights)
-    if lesson.labels is None or len(lesson.labels) != len(logits) or lesson.labels.max() >= logits.shape[1]:
+    if labels is None or len(labels) != len(logits):
         return loss
-    labels = torch.tensor(lesson.labels, dtype=torch.int64, device=logits.device)
-    return loss + LABEL_WEIGHT * functional.cross_entropy(logits, labels)
+    return loss + LABEL_WEIGHT * functional.cross_entropy(logits, torch.tensor(labels, device=logits.device).long())
 
 
 def _mean(values: Tensor, weights: Tensor | None) -> Tensor:

@@ -11,7 +11,7 @@ from pfa_onnx.finetune.lessons import Lesson, batch_size, endless
 from pfa_onnx.finetune.network import Network, to_numpy
 from pfa_onnx.finetune.objective import Objective, shared_features
 from pfa_onnx.finetune.trainer import Trainer
-from pfa_onnx.finetune.tuned import Tuned
+from pfa_onnx.finetune.tuned import STOPPED_EARLY, Tuned
 from pfa_onnx.finetune.weights import Operands, trainable, write_back
 from pfa_onnx.graph import Graph, Layer, find_layers
 from pfa_onnx.progress import Progress
@@ -45,6 +45,7 @@ class History:
     best_loss: float = math.inf
     fallbacks: int = 0
     interrupted: bool = False
+    failure: str | None = None
 
 
 def run(job: Job) -> Tuned:
@@ -55,9 +56,10 @@ def run(job: Job) -> Tuned:
     with _torch_settings(job.runtime.threads):
         try:
             trainer = _trainer(job, operands, layers, device, next(endless(job.samples, size, job.seed))[0])
-        except RuntimeError as error:  # The cut is worth having without training.
-            note = f"Nothing was fine-tuned, as torch could not run the model: {str(error).splitlines()[0]}"
-            return Tuned(job.cut.model, 0, 0, False, [layer.name for layer in layers], [note])
+        except RuntimeError as error:
+            return Tuned.not_at_all(job.cut.model, f"torch could not run the model: {_first_line(error)}")
+        except KeyboardInterrupt:
+            return Tuned.not_at_all(job.cut.model, STOPPED_EARLY, interrupted=True)
         history = _descend(job, trainer, size) if trainer.weights else History()
 
     best = dict(zip(trainer.weights, map(to_numpy, trainer.best)))
@@ -86,9 +88,9 @@ def _descend(job: Job, trainer: Trainer, size: int) -> History:
             trainer.keep()
             history.best_loss, history.best_step = loss, history.steps
 
-    check()
     every = max(STEPS_PER_CHECK, job.steps // MOST_CHECKS)
     try:
+        check()
         rate = trainer.find_rate(next(lessons))
         for step in job.progress(range(1, job.steps + 1), "Fine-tuning"):
             loss = trainer.learn(next(lessons))
@@ -107,7 +109,13 @@ def _descend(job: Job, trainer: Trainer, size: int) -> History:
         history.interrupted = True
         if history.steps:
             check()
+    except RuntimeError as error:  # such as a batch of long sequences that does not fit in memory
+        history.failure = _first_line(error)
     return history
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
 
 
 def _schedule(step: int, steps: int) -> float:
@@ -134,6 +142,8 @@ def _outcome(job: Job, history: History, size: int, device: str) -> str:
     sentences = [f"{start}; {kept}."]
     if history.fallbacks:
         sentences.append(f"At {history.fallbacks} of them the loss was NaN, and training fell back to its best state.")
+    if history.failure is not None:
+        sentences.append(f"Then torch failed: {history.failure}")
     if device != job.runtime.device:
         sentences.append("This build of torch cannot use the GPU.")
     return " ".join(sentences)

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from pfa_onnx.graph import Model
 
 
+STOPPED_EARLY = "it was interrupted before its first step."
+
+
 @dataclass(frozen=True)
 class Tuned:
     model: Model
@@ -17,3 +20,8 @@ class Tuned:
     interrupted: bool
     frozen: list[str]  # layers that stay as repaired
     notes: list[str]  # sentences for the summary, which cover all of the above
+
+    @staticmethod
+    def not_at_all(model: Model, reason: str, interrupted: bool = False) -> Tuned:
+        """The cut is worth having without training."""
+        return Tuned(model, 0, 0, interrupted, [], [f"Nothing was fine-tuned, as {reason}"])

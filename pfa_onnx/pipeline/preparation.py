@@ -14,7 +14,7 @@ from pfa_onnx.moves import real_costs
 from pfa_onnx.options import Options
 from pfa_onnx.pipeline.trimming import trimmable_inputs
 from pfa_onnx.progress import Progress
-from pfa_onnx.quality import find_heads
+from pfa_onnx.quality import check_labels, find_heads
 from pfa_onnx.runtime import RunError, Runtime
 from pfa_onnx.samples import (
     Samples,
@@ -57,8 +57,34 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
     if data is None:
         return _without_data(model, options, runtime)
 
+    given, measured = _read(model, data, options)
+    samples = given
+    if options.classes is not None:
+        whole = examine(model, given, options, runtime)
+        model = keep_classes(whole.graph, list(whole.layers.values()), whole.heads, options.classes)
+        check_labels(given if measured is None else measured, whole.graph, whole.heads)
+        options = replace(options, outputs={head.output: "classes" for head in whole.heads} | dict(options.outputs))
+        samples, measured = of_classes(given, options.classes), measured and of_classes(measured, options.classes)
+    check_variety(samples)
+    if measured is None:
+        fit, held_out = split(samples, options.seed)
+    else:
+        held_out = shuffled(measured, options.seed)
+        fit = shuffled(apart_from(samples, held_out), options.seed)
+    subject = examine(model, fit, options, runtime)
+    check_labels(fit, subject.graph, subject.heads)
+    if options.shapes and (failure := _failure(model, example_feed(samples, options.shapes), runtime)):
+        raise BadInput(f"The model does not run at the sizes of --shape: {failure}\nGive sizes that it takes.")
+    inputs = trimmable_inputs(subject, fit)
+    as_labelled = replace(given, rows=samples.rows)  # saved for a later run, they need the original's class numbers
+    return subject, Evidence(as_labelled, [fit.trimmed(inputs)], [held_out.trimmed(inputs)])
+
+
+def _read(model: Model, data: Any, options: Options) -> tuple[Samples, Samples | None]:
+    """--data, and --eval-data if there is any. The labels belong to the samples that the drop is measured on."""
+
     def read(source: Any, labels: Any) -> Samples:
-        found = read_samples(
+        return read_samples(
             source,
             model.inputs,
             model.metadata,
@@ -67,29 +93,15 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
             labels=labels,
             shapes=options.shapes,
         )
-        return found if options.classes is None else of_classes(found, options.classes)
 
-    # The labels belong to the samples that the drop is measured on.
-    samples = read(data, options.labels if options.eval_data is None else None)
-    check_variety(samples)
     if options.eval_data is None:
-        fit, held_out = split(samples, options.seed)
-    else:
-        try:
-            held_out = shuffled(read(options.eval_data, options.labels), options.seed)
-        except BadInput as error:
-            labels = "" if options.labels is None else ", which --labels belongs to"
-            raise BadInput(f"In --eval-data{labels}: {error}") from error
-        fit = shuffled(apart_from(samples, held_out), options.seed)
-    subject = examine(model, fit, options, runtime)
-    if options.shapes and (failure := _failure(model, example_feed(samples, options.shapes), runtime)):
-        raise BadInput(f"The model does not run at the sizes of --shape: {failure}\nGive sizes that it takes.")
-    if options.classes is not None:
-        narrowed = keep_classes(subject.graph, list(subject.layers.values()), subject.heads, options.classes)
-        kinds = {head.output: "classes" for head in subject.heads} | dict(options.outputs)
-        subject = examine(narrowed, fit, replace(options, outputs=kinds), runtime)
-    inputs = trimmable_inputs(subject, fit)
-    return subject, Evidence(samples, [fit.trimmed(inputs)], [held_out.trimmed(inputs)])
+        return read(data, options.labels), None
+    samples = read(data, None)
+    try:
+        return samples, read(options.eval_data, options.labels)
+    except BadInput as error:
+        labels = "" if options.labels is None else ", which --labels belongs to"
+        raise BadInput(f"In --eval-data{labels}: {error}") from error
 
 
 def _failure(model: Model, feed: Feed, runtime: Runtime) -> RunError | None:

@@ -56,9 +56,7 @@ def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> 
         return study, sizing.answer(study)
 
     study, trial = on_the_device(subject, search)
-    tuned, notes = _fine_tuned(study, trial)
-    if (trial := sizing.within_limit(study, tuned)) is not tuned:
-        notes = ["The plan for this size lost too much, so this is the smallest model found within --max-drop."]
+    trial, notes = _finished(study, trial)
     _verify(subject, trial.model)
     report = make_report(original, study, trial, notes)
 
@@ -74,18 +72,33 @@ def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> 
     return Pruned(in_memory(result) if report.output is None else result.proto, report)
 
 
-def _fine_tuned(study: Study, trial: Trial) -> tuple[Trial, list[str]]:
-    subject, steps = study.subject, study.options.finetune
-    if not steps or trial.model is subject.graph.model:
-        return trial, []
-    cut, fit, held_out = study.traced(trial.model), study.evidence.fit[0], study.evidence.held_out[0]
+def _finished(study: Study, trial: Trial) -> tuple[Trial, list[str]]:
+    """The trial fine-tuned and held to --max-drop, with the notes that say what became of it."""
+    tuned, notes, interrupted = _fine_tuned(study, trial) if study.options.finetune else (trial, [], False)
+    if (final := sizing.within_limit(study, tuned, interrupted)) is not tuned:
+        notes = ["The plan for this size lost too much, so this is the smallest model found within --max-drop."]
+        notes += ["It is not fine-tuned."] * bool(study.options.finetune)
+    return final, notes
+
+
+def _fine_tuned(study: Study, trial: Trial) -> tuple[Trial, list[str], bool]:
+    """With the notes, and whether Ctrl-C ended the training."""
+    subject, options = study.subject, study.options
+    if trial.model is subject.graph.model:
+        return trial, ["Nothing was fine-tuned, as nothing was cut."], False
+    cut, sets = study.traced(trial.model), (study.evidence.fit[0], study.evidence.held_out[0])
     tuned = finetune.train(
-        subject.graph, cut, subject.heads, fit, held_out, steps, subject.runtime, subject.progress, subject.seed
+        subject.graph, cut, subject.heads, *sets, options.finetune, subject.runtime, subject.progress, subject.seed
     )
-    after = study.judge(trial.recipe, tuned.model)
-    if after.drop.points > trial.drop.points:
-        return trial, [*tuned.notes, "The fine-tuned model did worse on the held-out samples, so the repair was kept."]
-    return after, [*tuned.notes, f"Before fine-tuning, the drop was {trial.drop.points:.2f}."]
+    notes = list(tuned.notes)
+    if options.labels is not None and options.eval_data is not None:
+        notes.append("The labels belong to --eval-data, so they were not trained on.")
+    if tuned.best_step:
+        after = study.judge(trial.recipe, tuned.model)
+        if after.drop.points <= trial.drop.points:
+            return after, [*notes, f"Before fine-tuning, the drop was {trial.drop.points:.2f}."], tuned.interrupted
+        notes.append(f"That step had the lowest loss but a larger drop, {after.drop.points:.2f}, so the repair stays.")
+    return trial, notes, tuned.interrupted
 
 
 def _verify(subject: Subject, model: Model) -> None:

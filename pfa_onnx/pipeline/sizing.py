@@ -165,13 +165,15 @@ def _fast_enough(study: Study) -> Sizes:
     return sizes
 
 
-def within_limit(study: Study, trial: Trial) -> Trial:
+def within_limit(study: Study, trial: Trial, interrupted: bool) -> Trial:
     """A size that the user chose is refused if it loses more than they allow, unless the guard finds one as small."""
     if trial.strain <= 1:
         return trial
     options = study.options
     message = f"That size loses {trial.drop.points:.3g} points, and --max-drop allows {options.drop_limit:g}."
-    if options.asked in (*MEASURES, "speedup") and not options.paper:
+    if interrupted:  # the user wants no further search
+        message = f"Fine-tuning was interrupted. {message}"
+    elif options.asked in (*MEASURES, "speedup") and not options.paper:
         measure, nearest = MEASURES.get(str(options.asked), MACS), guarded(study)
         cost, whole = (astuple(each)[measure] for each in (study.count(nearest.model), study.before))
         if options.asked in MEASURES and cost <= _budget(options, whole):

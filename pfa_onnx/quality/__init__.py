@@ -6,6 +6,7 @@ from pfa_onnx.quality.head import KINDS, Head, output_kinds
 from pfa_onnx.quality.heads import find_heads
 from pfa_onnx.quality.reference import Drop, Reference
 from pfa_onnx.quality.scaling import scaling_warning
+from pfa_onnx.quality.truth import check_labels
 from pfa_onnx.quality.validity import Invalid, verify
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Head",
     "Invalid",
     "Reference",
+    "check_labels",
     "find_focus",
     "find_heads",
     "output_kinds",

@@ -8,10 +8,11 @@ import numpy as np
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.files import users_code
-from pfa_onnx.graph import Model, save
+from pfa_onnx.graph import Graph, Model, save
+from pfa_onnx.quality.head import Head
 from pfa_onnx.quality.losses import Loss
 from pfa_onnx.quality.rows import Excerpt, Rows
-from pfa_onnx.samples import Batch
+from pfa_onnx.samples import Batch, Samples
 
 IGNORED_POSITION = (-100, -1, 255)  # the usual marks for a token or pixel without a class
 
@@ -37,14 +38,23 @@ def _labels(excerpt: Excerpt, batch: Batch) -> np.ndarray:
             f"Each sample has {labels.shape[1]} labels, but output {output} gives {excerpt.places} answers for it. "
             "Give one class number for each answer, or score the model yourself with --metric FILE.py:FN."
         )
-    known = np.isin(labels, np.arange(classes))
-    wrong = labels[~known & ~np.isin(labels, IGNORED_POSITION if excerpt.places > 1 else ())]
-    if len(wrong):
+    _check_range(labels, output, classes, IGNORED_POSITION if excerpt.places > 1 else ())
+    return np.where(np.isin(labels, np.arange(classes)), labels, -1).astype(int)[excerpt.sample, excerpt.place]
+
+
+def check_labels(samples: Samples, graph: Graph, heads: Sequence[Head]) -> None:
+    """All of them, where each sample has one: training and --classes use those that no score is taken on."""
+    head, labels = next((head for head in heads if head.kind == "classes"), None), samples.labels
+    if head and labels is not None and labels.ndim == 1:
+        _check_range(labels, head.output, max((2, *graph.tensors[head.tensor].shape[head.axis :][:1])))
+
+
+def _check_range(labels: np.ndarray, output: str, classes: int, ignored: Sequence[int] = ()) -> None:
+    if len(wrong := labels[~np.isin(labels, [*range(classes), *ignored])]):
         raise BadInput(
             f"One label is {wrong[0]}, but the classes of output {output} are 0 to {classes - 1}. "
             "Give each sample's class number, counting from 0."
         )
-    return np.where(known, labels, -1).astype(int)[excerpt.sample, excerpt.place]
 
 
 def check_above_chance(rows: Rows, labels: np.ndarray) -> float:

@@ -141,7 +141,7 @@ def test_with_no_gradient_at_all_the_cut_model_comes_back():
 def test_a_graph_that_torch_cannot_run_keeps_its_repair_and_says_why():
     pair = mlp("s = SequenceConstruct(second) y = ConcatFromSequence<axis=0>(s)")
     tuned = pair.train()
-    assert tuned.model is pair.cut.model and tuned.frozen == ["first", "second"]
+    assert tuned.model is pair.cut.model and tuned.steps == 0
     assert "SequenceConstruct" in tuned.notes[0]
 
 
@@ -179,6 +179,26 @@ def test_an_interrupted_run_keeps_its_best_state_and_says_so():
     tuned = pair.train(200, progress=at_step(41, interrupt))
     assert tuned.interrupted and tuned.steps == 40 and "interrupted" in tuned.notes[0]
     assert pair.gain(tuned) > 1.2
+
+
+@pytest.mark.parametrize("moment", ["__init__", "judge", "find_rate"])
+def test_an_interruption_before_the_first_step_keeps_the_repair(monkeypatch, moment):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(f"pfa_onnx.finetune.trainer.Trainer.{moment}", interrupt)
+    pair = mlp()
+    tuned = pair.train()
+    assert tuned.model is pair.cut.model and tuned.interrupted and "interrupted" in tuned.notes[0]
+
+
+def test_a_failure_of_torch_midway_keeps_the_best_state():
+    def fail():
+        raise RuntimeError("out of memory\nand a long story")
+
+    pair = mlp()
+    tuned = pair.train(200, progress=at_step(60, fail))
+    assert tuned.best_step == 50 and tuned.notes[0].endswith("out of memory") and pair.gain(tuned) > 1.2
 
 
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "for good"])

@@ -113,13 +113,6 @@ def test_some_classes_in_their_order():
     assert "7, 1" in report.notes[-1]
 
 
-def test_fine_tuning_recovers_from_the_papers_cut():
-    pytest.importorskip("torch")
-    cut, tuned = (prune(MODEL, IMAGES, energy=0.9, method="paper", finetune=steps) for steps in (0, 60))
-    assert tuned.report.after == cut.report.after
-    assert variance_lost(MODEL, tuned.model) < 0.5 * variance_lost(MODEL, cut.model)
-
-
 def test_copies_are_refused_and_near_copies_are_an_alert():
     with pytest.raises(BadInput, match="copies of only 2"):
         prune(MODEL, IMAGES[:2].repeat(20, 0))
@@ -129,7 +122,15 @@ def test_copies_are_refused_and_near_copies_are_an_alert():
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"macs": "0.5"}, {"reports": "r.json"}, {"keep": None}, {"classes": 3}, {"seed": 1.5}, {"max_drop": False}],
+    [
+        {"macs": "0.5"},
+        {"reports": "r.json"},
+        {"keep": None},
+        {"classes": 3},
+        {"classes": {1, 7}},
+        {"seed": 1.5},
+        {"max_drop": False},
+    ],
 )
 def test_an_option_of_the_wrong_type_is_named(wrong):
     with pytest.raises(BadInput, match=next(iter(wrong)).replace("_", "-")):
@@ -143,35 +144,8 @@ def test_a_shape_that_the_model_cannot_run_is_refused_first():
         prune(original, normal(64, 4, 16), shapes={"x": (1, 5, 16)})
 
 
-def test_fine_tuning_is_judged_on_samples_that_the_repair_never_saw(monkeypatch):
-    pytest.importorskip("torch")
-    from pfa_onnx.finetune.trainer import Trainer
-    from pfa_onnx.pipeline import study
-
-    fitted, judged = set(), set()
-    refit, judge = study.refit, Trainer.judge
-
-    def rows(feeds):
-        return {row.tobytes() for feed in feeds for array in feed.values() for row in array}
-
-    def watched_refit(subject, sets, *rest, **named):
-        fitted.update(rows(batch.feed() for batch in sets[0]))
-        return refit(subject, sets, *rest, **named)
-
-    def watched_judge(trainer, lessons):
-        judged.update(rows(lesson.feed for lesson in lessons))
-        return judge(trainer, lessons)
-
-    monkeypatch.setattr(study, "refit", watched_refit)
-    monkeypatch.setattr(Trainer, "judge", watched_judge)
-    prune(MODEL, IMAGES, macs=0.5, finetune=2)
-    assert fitted and judged and fitted.isdisjoint(judged)
-
-
 @pytest.mark.parametrize("spoiled", ["plain", "wary"])
 def test_after_a_deep_cut_the_better_of_two_repairs_is_kept(monkeypatch, spoiled):
-    from pfa_onnx.pipeline import study
-
     refit = study.refit
 
     def one_does_nothing(*arguments, fallback=None):
@@ -181,3 +155,22 @@ def test_after_a_deep_cut_the_better_of_two_repairs_is_kept(monkeypatch, spoiled
     monkeypatch.setattr(study, "DEEP_DROP", -1)
     monkeypatch.setattr(study, "refit", one_does_nothing)
     assert variance_lost(MODEL, prune(MODEL, IMAGES, energy=0.8).model) < 0.5 * variance_lost(MODEL, unrepaired)
+
+
+@pytest.mark.parametrize("classes", [None, [0, 1, 2, 3, 4]])
+@pytest.mark.parametrize("position", range(4))
+def test_one_label_out_of_range_is_refused_wherever_it_falls(position, classes):
+    labels = answers(MODEL, IMAGES).argmax(1)
+    labels[position] = 77
+    with pytest.raises(BadInput, match=r"One label is 77.*0 to 9"):
+        prune(MODEL, IMAGES, macs=0.5, labels=labels, classes=classes)
+
+
+def test_samples_saved_for_some_classes_keep_the_originals_numbers(tmp_path):
+    labels = answers(MODEL, IMAGES).argmax(1)
+    classes = np.bincount(labels).argsort()[-2:]
+    report = prune(MODEL, IMAGES, macs=0.5, labels=labels, classes=classes, save_samples=tmp_path / "s.npz").report
+    chosen, saved = np.isin(labels, classes), np.load(tmp_path / "s.npz")
+    np.testing.assert_array_equal(saved["labels"], labels[chosen])
+    np.testing.assert_array_equal(saved["x"], IMAGES[chosen])
+    assert f"{np.sum(~chosen)} samples of other classes were left out." in report.notes
