@@ -87,7 +87,7 @@ def adaptation(setting: Setting) -> Iterator[Row]:
         trials = setting.trials(networks.VGG16_HALF, 2048, classes)
         task = {"classes": len(classes), "original top-1": trials.score(trials.original)["top-1"]}
         models = {
-            "PFA-KL": trials.tuned(f"PFA-KL {len(classes)}", trials.recipe(kl=True), setting.steps(150)),
+            "PFA-KL": trials.tuned(f"PFA-KL {len(classes)}", trials.recipe(kl=True), steps=0),
             "within 1 point": trials.prune(f"within 1 point {len(classes)}", factorize=False),
         }
         for name, model in models.items():
