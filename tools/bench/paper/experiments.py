@@ -84,7 +84,7 @@ def _random_widths(size: float, random: np.random.Generator) -> list[int]:
 
 def adaptation(setting: Setting) -> Iterator[Row]:
     for classes in TASKS:
-        trials = setting.trials(networks.VGG16_HALF, 2048, classes)
+        trials = setting.trials(networks.VGG16_HALF, 1024, classes)
         task = {"classes": len(classes), "original top-1": trials.score(trials.original)["top-1"]}
         models = {
             "PFA-KL": trials.tuned(f"PFA-KL {len(classes)}", trials.recipe(kl=True), steps=0),
