@@ -59,12 +59,12 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
 
     given, measured = _read(model, data, options)
     samples = given
-    if options.classes is not None:
+    if (classes := options.classes) is not None:
         whole = examine(model, given, options, runtime)
-        model = keep_classes(whole.graph, list(whole.layers.values()), whole.heads, options.classes)
+        model = keep_classes(whole.graph, list(whole.layers.values()), whole.heads, classes)
         check_labels(given if measured is None else measured, whole.graph, whole.heads)
         options = replace(options, outputs={head.output: "classes" for head in whole.heads} | dict(options.outputs))
-        samples, measured = of_classes(given, options.classes), measured and of_classes(measured, options.classes)
+        samples, measured = of_classes(given, classes), None if measured is None else of_classes(measured, classes)
     check_variety(samples)
     if measured is None:
         fit, held_out = split(samples, options.seed)
