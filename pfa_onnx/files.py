@@ -4,6 +4,7 @@ import os
 import runpy
 import shutil
 import signal
+import stat
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -54,7 +55,11 @@ def _check_replaceable(path: str | os.PathLike[str], destination: Path) -> None:
         raise BadInput(f"Cannot write {path}: it names a folder. Add a file name.")
     if not destination.parent.is_dir():
         raise BadInput(f"Cannot write {path}: there is no folder {Path(path).parent}. Make it first.")
-    if os.path.exists(path) and not (destination.is_file() and os.access(destination, os.W_OK)):
+    try:
+        mode = destination.stat().st_mode  # unlike exists(), this raises for a name that is too long
+    except FileNotFoundError:
+        return
+    if not (stat.S_ISREG(mode) and os.access(destination, os.W_OK)):
         raise BadInput(f"Cannot write {path}: it is read-only or not an ordinary file. Choose another name.")
 
 
@@ -86,7 +91,7 @@ def users_code(failed: str, advice: str) -> Iterator[None]:
     """Turn whatever goes wrong in a user's function or script, an exit too, into a message."""
     try:
         yield
-    except (BadInput, _Terminated):
+    except BadInput, _Terminated:
         raise
     except (Exception, SystemExit) as error:
         raise BadInput(f"{failed}: {type(error).__name__}: {error}\n{advice}") from error

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tqdm import tqdm
-
-Item = TypeVar("Item")
 
 SECONDS_BEFORE_SHOWING = 0.5
 
@@ -15,7 +12,7 @@ SECONDS_BEFORE_SHOWING = 0.5
 class Progress:
     enabled: bool = False
 
-    def __call__(self, items: Iterable[Item], title: str, total: int | None = None) -> Iterator[Item]:
+    def __call__[Item](self, items: Iterable[Item], title: str, total: int | None = None) -> Iterator[Item]:
         """Yield `items`. The bar goes to standard error, and is wiped when they end."""
         if not self.enabled:
             yield from items

@@ -3,7 +3,11 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VENV=${PFA_VENV:-$ROOT/.venv}
 if [ -z "${PFA_VENV:-}" ]; then
-    [ -x "$VENV/bin/python" ] || python3 -m venv "$VENV"
+    wanted=$(tr -d '[:space:]' <"$ROOT/.python-version")
+    if [ "$("$VENV/bin/python" -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null)" != "$wanted" ]; then
+        interpreter=$("$ROOT/tools/_python" "$wanted")
+        "$interpreter" -m venv --clear "$VENV"
+    fi
     installed="$VENV/installed-${EXTRAS:-base}"
     if ! cmp -s "$ROOT/pyproject.toml" "$installed"; then
         echo "Installing into $VENV ..." >&2

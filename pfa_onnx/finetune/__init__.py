@@ -1,7 +1,5 @@
 """Train a cut model towards its original, in torch. Nothing else imports torch, and this only once it trains."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING

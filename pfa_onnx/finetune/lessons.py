@@ -24,7 +24,7 @@ class Lesson:
     labels: np.ndarray | None  # one for each sample of the feed, fillers too
 
     @staticmethod
-    def of(batch: Batch) -> "Lesson":
+    def of(batch: Batch) -> Lesson:
         labels = batch.labels
         if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":  # not one class for each sample
             return Lesson(batch.feed(), batch.mask(), None)

@@ -1,7 +1,5 @@
 """What fine-tuning hands back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

@@ -41,15 +41,15 @@ class Scope:
 
     node: NodeProto | None  # the call or the If
     graph: GraphProto | None  # None for a call
-    parent: "Scope | None" = None
+    parent: Scope | None = None
     branch: str = ""  # the attribute of the If that holds `graph`
-    entries: "list[NodeProto | Scope]" = field(default_factory=list)
+    entries: list[NodeProto | Scope] = field(default_factory=list)
 
-    def holder(self) -> "Scope":
+    def holder(self) -> Scope:
         """The nearest scope that can hold initializers."""
         return next(scope for scope in self.and_enclosing() if scope.graph is not None)
 
-    def and_enclosing(self) -> "list[Scope]":
+    def and_enclosing(self) -> list[Scope]:
         return [self, *self.parent.and_enclosing()] if self.parent else [self]
 
     def untaken(self) -> list[GraphProto]:

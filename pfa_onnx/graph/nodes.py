@@ -3,15 +3,13 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx
 from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from pfa_onnx.errors import BadInput
-
-M = TypeVar("M", bound=Message)
 
 # The operators that hold a layer's weight, and which of their operands it is.
 WEIGHT_OPERAND = {
@@ -51,7 +49,7 @@ def operand(node: NodeProto, index: int) -> str:
     return node.input[index] if index < len(node.input) else ""
 
 
-def copied(message: M, without: Sequence[str] = ()) -> M:
+def copied[M: Message](message: M, without: Sequence[str] = ()) -> M:
     """A copy that never touches the fields `without`: protobuf gives no memory back for a field once copied."""
     copy = type(message)()
     if not without:

@@ -51,7 +51,7 @@ class Grid:
         levels = (steps if is_float(self.zero.dtype) else np.rint(steps)) + self._spread(self.zero, array.shape)
         return np.asarray(np.clip(levels, *self._limits())).astype(self.zero.dtype)
 
-    def fitted(self, array: np.ndarray, old_levels: np.ndarray) -> "Grid":
+    def fitted(self, array: np.ndarray, old_levels: np.ndarray) -> Grid:
         """A grid of this kind for `array`. A slice that its old grid suits keeps it, so equal values stay equal."""
         array, zero = array.astype(np.float32, copy=False), self.zero.astype(np.float32)
         least, most = self._limits()

@@ -2,21 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from pfa_onnx.graph.running import Feed
 from pfa_onnx.samples import Input
 
-R = TypeVar("R")
 Axis = tuple[str, int]
 
 STRIDE = 64  # a change of this much survives a network's downsampling, and keeps a picture divisible by it
 MOST_BATCH = 32
 
 
-def second_run(
+def second_run[R](
     inputs: Sequence[Input], feeds: Sequence[Feed], attempt: Callable[[Feed], R | None]
 ) -> tuple[Feed, R] | None:
     """The feed with the most axes changed for which `attempt` gives a result, and that result.

@@ -18,7 +18,7 @@ class Value:
     dtype: np.dtype
     read: Callable[[], np.ndarray]
 
-    def take(self, kept: np.ndarray, axis: int) -> "Value":
+    def take(self, kept: np.ndarray, axis: int) -> Value:
         shape = (*self.shape[:axis], len(kept), *self.shape[axis + 1 :])
         return Value(shape, self.dtype, lambda: self.read().take(kept, axis))
 

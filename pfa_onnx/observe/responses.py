@@ -49,7 +49,7 @@ class Responses:
         count = pfa.kl_count if energy is None else partial(pfa.energy_count, energy=energy)
         return max(count(spectrum()) for spectrum in self.spectra)
 
-    def joined(self, other: "Responses") -> "Responses":
+    def joined(self, other: Responses) -> Responses:
         return replace(self, spectra=self.spectra + other.spectra, dead=self.dead & other.dead)
 
 

@@ -30,7 +30,7 @@ class _Patient:
     k: int
 
     @classmethod
-    def of(cls, reader: Reader) -> "_Patient":
+    def of(cls, reader: Reader) -> _Patient:
         scale = deviations(reader.covariance)
         upper = ridged_cholesky(reader.covariance, shrinkage(len(scale), reader.rows)) / scale
         inverse = mirrored(get_lapack_funcs("potri", (upper,))(upper, overwrite_c=True)[0])
@@ -49,7 +49,7 @@ class _Patient:
         weight = self.weight.reshape(units, self.k, -1)
         return np.einsum("uij,uij->u", np.linalg.inv(blocks), weight @ weight.transpose(0, 2, 1))
 
-    def only(self, units: np.ndarray) -> "_Patient":
+    def only(self, units: np.ndarray) -> _Patient:
         """The same choice among fewer units, with as few outputs as give the same errors."""
         columns = self._columns(units)
         weight = self.weight[columns]
@@ -57,7 +57,7 @@ class _Patient:
             weight = np.asarray(np.linalg.qr(weight.T, mode="r")).T
         return _Patient(weight, self.inverse[columns][:, columns], self.k)
 
-    def without(self, gone: np.ndarray, left: np.ndarray) -> "_Patient":
+    def without(self, gone: np.ndarray, left: np.ndarray) -> _Patient:
         lost, kept = self._columns(gone), self._columns(left)
         rows = self.inverse[kept]
         link = rows[:, lost]

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.runtime import RunError
 from pfa_onnx.subject import Subject
 
-T = TypeVar("T")
 
-
-def on_the_device(subject: Subject, job: Callable[[Subject], T]) -> T:
+def on_the_device[T](subject: Subject, job: Callable[[Subject], T]) -> T:
     """Do `job`, with batches half as large each time the device runs out of memory."""
     while True:
         try:

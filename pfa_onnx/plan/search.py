@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from pfa_onnx.plan.move import Sizes
-
-T = TypeVar("T")
 
 HALVINGS = 40
 GROWTH = 0.85  # the drop grows as about this power of the expected error
@@ -61,7 +58,7 @@ def meet(
     return min(found, key=lambda pair: (pair[1] > budget, abs(pair[1] - budget)))
 
 
-def guard(
+def guard[T](
     plan: Callable[[float], tuple[Sizes, float]],
     trial: Callable[[Sizes], tuple[T, float]],
     allowed: float,

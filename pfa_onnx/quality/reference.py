@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from pfa_onnx.quality.rows import Excerpt, Rows, joined
 from pfa_onnx.quality.truth import accuracy_lost, check_above_chance, label_warning, row_labels, run_metric
 from pfa_onnx.runtime import Runtime
 from pfa_onnx.samples import Batch
-
-T = TypeVar("T")
 
 MOST_VALUES = 2**24  # kept of all heads and samples together
 MOST_VALUES_A_SAMPLE = 2**17
@@ -129,7 +127,7 @@ class Reference:
         feeds = [batch.feed() for batch in self.batches[:DESCRIBED_BATCHES]]
         return "; ".join([*ranges_in_words(feeds), answers_in_words(self._targets, self._rows, len(self._scenes))])
 
-    def _run(self, model: Model, keep: Callable[[int, Mapping[str, Any]], T]) -> Iterator[T]:
+    def _run[T](self, model: Model, keep: Callable[[int, Mapping[str, Any]], T]) -> Iterator[T]:
         exposed = expose(model, [head.tensor for head in self.heads])
         session = self.runtime.open(exposed.proto, exposed.folder)
         numbers = range(len(self.batches))

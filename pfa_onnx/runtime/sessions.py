@@ -8,16 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx
 from threadpoolctl import ThreadpoolController
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, at import
 import onnxruntime as ort
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 FATAL_ONLY = 4
 MOST_WORKERS = 4  # each holds a batch's activations; further cores go to the operators themselves
@@ -54,7 +51,7 @@ def _blas() -> ThreadpoolController:
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -99,12 +96,12 @@ class Runtime:
         session._model_bytes = None  # kept only to change providers later, and as large as the weights
         return Session(session)
 
-    def compute(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def compute[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`map` for linear algebra: the workers share the cores, where each would otherwise ask BLAS for them all."""
         with _blas().limit(limits=max(1, self.threads // self.workers), user_api="blas"):
             yield from self.map(function, items)
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`function` over `items` on the workers, in order, never more than a few results ahead."""
         with ThreadPoolExecutor(self.workers) as pool:
             pending: deque[Future[R]] = deque()

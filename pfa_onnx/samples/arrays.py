@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from pfa_onnx.samples.conform import add_samples, batch_axis_in, find_fit
 from pfa_onnx.samples.found import Found
 from pfa_onnx.samples.inputs import Input, Shape, Slot, find_slots, listed, main_input, may_lack_batch_axis
 from pfa_onnx.samples.storage import PIECE_BYTES, Block, Column, File, Spool, check_spool_size
-
-T = TypeVar("T")
 
 LABELS_KEY = "labels"
 UNNAMED = re.compile(r"arr_\d+")
@@ -114,7 +112,7 @@ def numeric(stored: Stored) -> np.ndarray:
     return stored.load()
 
 
-def by_input(values: Mapping[str, T], inputs: Sequence[Input]) -> dict[str, T]:
+def by_input[T](values: Mapping[str, T], inputs: Sequence[Input]) -> dict[str, T]:
     """Each input's value: by name, or in order if the values were saved without names."""
     unnamed = [name for name in values if UNNAMED.fullmatch(str(name))]
     missing = [value for value in inputs if value.name not in values]

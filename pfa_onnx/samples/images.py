@@ -32,7 +32,7 @@ MOST_THREADS = 8
 AT_A_TIME = 64
 
 
-def crop(image: "Image", size: Size) -> "Image":
+def crop(image: Image, size: Size) -> Image:
     """Resize to cover 8/7 of `size`, and take the centre: 256 and 224 for most classifiers."""
     zoom = max(round(side / CROPPED_SHARE) / own for side, own in zip(size, image.size))
     width, height = (int(own * zoom + 1e-6) for own in image.size)
@@ -41,11 +41,11 @@ def crop(image: "Image", size: Size) -> "Image":
     return image.resize(size, BICUBIC, (left * across, top * down, (left + size[0]) * across, (top + size[1]) * down))
 
 
-def stretch(image: "Image", size: Size) -> "Image":
+def stretch(image: Image, size: Size) -> Image:
     return image.resize(size, BILINEAR)
 
 
-def letterbox(image: "Image", size: Size) -> "Image":
+def letterbox(image: Image, size: Size) -> Image:
     from PIL import Image
 
     zoom = min(side / own for side, own in zip(size, image.size))
@@ -57,7 +57,7 @@ def letterbox(image: "Image", size: Size) -> "Image":
 
 @dataclass(frozen=True)
 class Preset:
-    geometry: Callable[["Image", Size], "Image"]
+    geometry: Callable[[Image, Size], Image]
     scaling: str
     summary: str
     side: int = 224  # where the model leaves its size open
@@ -134,7 +134,7 @@ def _pixels(path: Path, preset: Preset, shape: Shape) -> np.ndarray | None:
         raise too_large from error
     except BadInput:
         raise
-    except (OSError, ValueError, SyntaxError, EOFError):
+    except OSError, ValueError, SyntaxError, EOFError:
         return None
     if image.size != (width, height):
         image = preset.geometry(image, (width, height))
@@ -147,7 +147,7 @@ def _formats() -> list[str]:
     return [name for name in FORMATS if name != "AVIF" or "avif" in features.modules]
 
 
-def _eight_bit(image: "Image") -> "Image":
+def _eight_bit(image: Image) -> Image:
     """Pillow's own conversion would clip 16-bit grey to white."""
     from PIL import Image
 

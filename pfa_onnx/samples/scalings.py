@@ -31,7 +31,7 @@ class Scaling:
     def _along(self, array: np.ndarray, axis: int | None) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
         mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
         if axis is None or array.shape[axis] != 3:
-            return mean.mean(), std.mean(), ()
+            return np.asarray(mean.mean()), np.asarray(std.mean()), ()
         shape = [-1 if index == axis else 1 for index in range(array.ndim)]
         return mean.reshape(shape), std.reshape(shape), (axis,) if self.bgr else ()
 

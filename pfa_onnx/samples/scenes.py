@@ -42,7 +42,7 @@ def _cells(points: np.ndarray, random: np.random.Generator) -> np.ndarray:
     levels = 0 if len(points) <= CELL else int(np.ceil(np.log2(len(points) / (CELL / 4))))
     cells = np.resize(np.arange(len(points)), (1, -(-len(points) // 2**levels) * 2**levels))
     for _ in range(levels):
-        heights = (points @ random.standard_normal(points.shape[1], np.float32))[cells]
+        heights = (points @ random.standard_normal((points.shape[1],), np.float32))[cells]
         cells = np.take_along_axis(cells, heights.argsort(axis=1, kind="stable"), 1).reshape(2 * len(cells), -1)
     return cells
 

@@ -141,6 +141,6 @@ def _encoder(settings: dict[str, Any], limit: int) -> Callable[[list[str]], list
     truncation = {"direction": "Right", "max_length": limit, "strategy": "LongestFirst", "stride": 0}
     try:
         tokenizer: Any = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": truncation}))
-        return (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode_batch  # new in 1.0
-    except Exception as error:  # before 1.0, the library raises nothing narrower
+        return tokenizer.compile().encode_batch
+    except ValueError as error:
         raise BadInput(f"The tokenizer.json cannot be used: {error}. Copy it again from the model's source.") from error

@@ -91,7 +91,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, chosen: slice | np.ndarray | list[int]) -> "Samples":
+    def __getitem__(self, chosen: slice | np.ndarray | list[int]) -> Samples:
         return replace(self, rows=self.rows[chosen])
 
     @property
@@ -126,10 +126,10 @@ class Samples:
                 values = [value[..., real] if value.shape[-1] == len(real) else value for value in values]
             yield hash(tuple(value.tobytes() for value in values))
 
-    def unlabelled(self) -> "Samples":
+    def unlabelled(self) -> Samples:
         return replace(self, table=replace(self.table, labels=None))
 
-    def trimmed(self, inputs: tuple[str, ...]) -> "Samples":
+    def trimmed(self, inputs: tuple[str, ...]) -> Samples:
         return replace(self, table=replace(self.table, trimmed=inputs))
 
     def batches(self, size: int) -> list[Batch]:

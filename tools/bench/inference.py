@@ -12,8 +12,7 @@ from bench.dataset import Feed, count, take
 def open_session(model: Path, optimise: bool = True, profile: Path | None = None) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    if hasattr(os, "sched_getaffinity"):  # onnxruntime would take every core, even under taskset
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    options.intra_op_num_threads = os.process_cpu_count()  # onnxruntime would take every core, even under taskset
     # An idle session's threads would otherwise spin on the cores that the next session is timed on.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimise:

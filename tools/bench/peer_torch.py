@@ -96,7 +96,7 @@ class CifarResNet(nn.Module):
         )
         self.stem, self.classifier = convolutions[0], classifier
         self.stem_norm = nn.BatchNorm2d(self.stem.out_channels)
-        self.blocks = nn.Sequential(*map(_Block, convolutions[1::2], convolutions[2::2]))
+        self.blocks = nn.Sequential(*map(_Block, convolutions[1::2], convolutions[2::2], strict=False))
 
     def forward(self, image: Tensor) -> Tensor:
         return self.classifier(self.blocks(relu(self.stem_norm(self.stem(image)))).mean((2, 3)))

@@ -10,7 +10,7 @@ from bench.environments import environment
 from bench.places import REPO
 
 REQUIREMENTS = (
-    "torch==2.14.1 torchvision==0.29.1 timm transformers onnx onnxruntime scipy matplotlib "
+    "torch==2.16.0 torchvision==0.29.2 timm transformers onnx onnxruntime scipy matplotlib "
     "onnx-graphsurgeon threadpoolctl torch-pruning==1.6.1 onnxsim==0.8.1"
 )
 

@@ -48,7 +48,7 @@ def faults(original: Path, pruned: Path, feeds: list[Feed]) -> Iterator[str]:
         found = _run(pruned, trial)
         if isinstance(found, str):
             yield f"does not run: {found}"
-        elif not all(map(_alike, expected, found)):
+        elif not all(map(_alike, expected, found, strict=False)):
             yield "outputs changed shape or are not finite"
 
 

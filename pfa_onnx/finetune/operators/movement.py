@@ -77,7 +77,7 @@ def slices(
     x: Tensor, starts: Integers, ends: Integers, axes: Integers | None = None, steps: Integers | None = None
 ) -> Tensor:
     firsts = integers(starts)
-    spans = map(slice, firsts, integers(ends), integers(steps) or [1] * len(firsts))
+    spans = map(slice, firsts, integers(ends), integers(steps) or [1] * len(firsts), strict=False)
     for axis, span in zip(integers(axes) or range(x.ndim), spans):
         picked = range(x.shape[axis])[span]
         if picked.step > 0:

@@ -3,23 +3,22 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 from torch import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-Integers: TypeAlias = Tensor | Sequence[int]  # an operand, or the attribute it was in an older opset
+type Integers = Tensor | Sequence[int]  # an operand, or the attribute it was in an older opset
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
 # Their other operands are sizes and axes, which Python reads: on a GPU they stay on the host.
 FIRST_OPERAND_IS_DATA: set[str] = set()
 
 
-def register(operator: str, *, sizes_follow: bool = False) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
+def register[F: Callable[..., Any]](operator: str, *, sizes_follow: bool = False) -> Callable[[F], F]:
+    def add(function: F) -> F:
         OPERATORS[operator] = function
         if sizes_follow:
             FIRST_OPERAND_IS_DATA.add(operator)

@@ -25,7 +25,7 @@ class Weights:
     factors: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
-    def of_factors(cls, layer: "Layer", first: np.ndarray, second: np.ndarray, bias: np.ndarray) -> "Weights":
+    def of_factors(cls, layer: Layer, first: np.ndarray, second: np.ndarray, bias: np.ndarray) -> Weights:
         """From factors in any shape, of which the first has the kernel's first axis and the second the others."""
         rank, head, rest = len(first), layer.kernel[:1], layer.kernel[1:]
         product = second.reshape(-1, rank) @ first.reshape(rank, -1)

@@ -36,9 +36,11 @@ class Result:
 def interpreter(tool: str) -> Path:
     if tool != "tflite":
         return environment("converters", CONVERTERS)
-    if not (python := shutil.which(os.environ.get("PFA_PYTHON312", "python3.12"))):
-        sys.exit("onnx2tf needs Python 3.12 or later. Put python3.12 on PATH, or its path in PFA_PYTHON312.")
-    return environment("tflite", "onnx2tf==2.6.9", python)
+    # onnx2tf pins a numpy that has no build for Python 3.14.
+    found = subprocess.run([REPO / "tools" / "_python", "3.13"], stdout=subprocess.PIPE, text=True)
+    if found.returncode:
+        sys.exit("Only the TFLite route needs that Python, for onnx2tf.")
+    return environment("tflite", "onnx2tf==2.6.9", found.stdout.strip())
 
 
 def convert(tool: str, model: Path, samples: Path) -> Path:
