@@ -107,10 +107,11 @@ def find_reasons(flow: Flow, units: Units, grouping: Grouping) -> dict[str, str]
     reasons = {}
     for name, layer in flow.layers.items():
         labels = flow.writes[name]
-        left = labels[grouping.group_of[units.of[labels]] == NO_GROUP]
+        left = labels[_ungrouped(grouping, units, labels)]
         if not len(left):
             continue
-        found, at, counts = np.unique(note_of[units.component[left]], return_index=True, return_counts=True)
+        components = units.component[left]
+        found, at, counts = np.unique(note_of[components], return_index=True, return_counts=True)
         note, label = found[counts.argmax()], left[at[counts.argmax()]]
         if note < len(flow.pins):
             reason = notes[note][1]
@@ -148,5 +149,10 @@ def find_reach(flow: Flow, units: Units, grouping: Grouping) -> float:
             continue
         weights = layer.out_channels * layer.in_channels // layer.groups * float(np.prod(layer.kernel))
         total += weights
-        reached += weights * (1 - np.prod([np.mean(grouping.group_of[units.of[side]] == NO_GROUP) for side in sides]))
+        reached += weights * (1 - np.prod([_ungrouped(grouping, units, side).mean() for side in sides]))
     return float(reached / total) if total else 0.0
+
+
+def _ungrouped(grouping: Grouping, units: Units, labels: np.ndarray) -> np.ndarray:
+    unit = units.of[labels]  # named, as mypy's time is exponential in the depth of nested indexing
+    return grouping.group_of[unit] == NO_GROUP

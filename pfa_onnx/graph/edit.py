@@ -54,7 +54,7 @@ class Edit(Draft):
             return
         source = self._own_source(node, index)
         if source.op_type != DEQUANTIZE:
-            self.set_operand(source, 0, array.transpose(np.argsort(permutation(source, array.ndim))))
+            self.set_operand(source, 0, array.transpose(np.argsort(permutation(source, array.ndim)).tolist()))
         elif grid_of(self, source).zero.dtype == np.int32:
             self._quantize(source, array, bias_grid(self, node, grid_of(self, source), array))
         elif not np.array_equal(array, self.value(node, index)):

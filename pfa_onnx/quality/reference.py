@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class Reference:
         self.heads, self.batches, self.runtime, self.metric = heads, batches, runtime, metric
         self._targets = targets(heads)
         self._scenes = np.concatenate([batch.table.scenes[batch.rows[: batch.count]] for batch in batches])
-        starts = np.cumsum([0, *(batch.count for batch in batches)])
+        starts = list(accumulate((batch.count for batch in batches), initial=0))
         room = min(MOST_VALUES_A_SAMPLE, MOST_VALUES // len(self._scenes)) // len(self._targets)
 
         def excerpts(index: int, values: Mapping[str, Any]) -> list[Excerpt]:
