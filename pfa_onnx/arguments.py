@@ -120,7 +120,8 @@ GROUPS = {
     "how to cut": [
         _choice("target", "where the model will run"),
         _option("--keep PATTERN", "leave layers whole whose names match (repeatable)", action="append"),
-        _option("--classes 3,5", "keep only these classes, in this order", type=_classes),
+        _option("--specialize", "serve only inputs like the samples: classes that they lack may be lost"),
+        _option("--classes 3,5", "keep only these classes, in this order; implies --specialize", type=_classes),
         _option("--finetune STEPS", "train after the cut (needs the finetune extra)", type=int),
         _choice("method", "'paper' is PFA as published, with no repair or guard"),
         _choice("select", "which filters go"),

@@ -21,7 +21,7 @@ CHOICES = {
     "device": ("auto", "cpu", "cuda"),
 }
 TYPES: dict[str, tuple[Any, str]] = {  # only the Python API can get these wrong
-    **dict.fromkeys(("kl", "repair", "factorize", "dry_run"), (bool, "True or False")),
+    **dict.fromkeys(("kl", "repair", "factorize", "specialize", "dry_run"), (bool, "True or False")),
     **dict.fromkeys(("energy", "macs", "params", "speedup"), (Real, "a number")),
     **dict.fromkeys(("round_to", "finetune", "threads", "seed"), (Integral, "a whole number")),
     **dict.fromkeys(("outputs", "shapes"), (Mapping, "a dict by name")),
@@ -65,6 +65,7 @@ class Options:
     keep: Sequence[str] | str = ()
     finetune: int = 0
     classes: Sequence[int] | None = None
+    specialize: bool = False
     # What to write.
     output: FilePath | None = None
     reports: Sequence[FilePath] = ()
@@ -121,6 +122,11 @@ class Options:
     @property
     def paper(self) -> bool:
         return self.method == "paper"
+
+    @property
+    def specializes(self) -> bool:
+        """Whether the model need only serve inputs like the samples."""
+        return self.specialize or self.classes is not None or self.paper
 
     @property
     def size_bytes(self) -> int | None:

@@ -11,7 +11,7 @@ import numpy as np
 from pfa_onnx.channels import Channels, Group
 from pfa_onnx.graph import Charge, Graph, Layer, charges
 from pfa_onnx.progress import Progress
-from pfa_onnx.quality import Focus, Head, find_focus
+from pfa_onnx.quality import MOST_QUANTITIES, Feedback, Focus, Head, find_focus, last_layers, reordered
 from pfa_onnx.runtime import MOST_WORKERS, Runtime
 from pfa_onnx.samples import Batch, Samples
 from pfa_onnx.walk import Stages
@@ -27,6 +27,7 @@ class Subject:
     layers: dict[str, Layer]
     channels: Channels
     heads: list[Head]
+    feedback: Feedback
     runtime: Runtime
     memory: int
     seed: int
@@ -44,6 +45,25 @@ class Subject:
     @cached_property
     def focus(self) -> Focus:
         return find_focus(self.graph, self.heads, self.traced_samples, self.runtime)
+
+    @cached_property
+    def reordered(self) -> set[str]:
+        return reordered(self.graph, self.layers.values())
+
+    @cached_property
+    def own_units(self) -> dict[str, np.ndarray]:
+        """The last layers whose filters are judged each in its own units, with the share of each that counts."""
+        writers = {layer.output: layer for layer in self.layers.values() if layer.output is not None}
+        found = {}
+        for head in self.heads:
+            for tensor in (
+                last_layers(self.graph, head.tensor, writers) if head.kind == "values" and not head.use else ()
+            ):
+                layer = writers[tensor]
+                if layer.out_channels <= MOST_QUANTITIES:
+                    own = tensor == head.tensor and len(head.added) == layer.out_channels
+                    found[layer.name] = np.array(head.added) if own else np.ones(layer.out_channels)
+        return found
 
     @cached_property
     def groups(self) -> dict[str, Group]:
@@ -108,6 +128,14 @@ def _lost(width: int, channels: Mapping[str, np.ndarray], removed: Mapping[str, 
     for key in channels.keys() & removed.keys():
         lost[channels[key][removed[key]]] = True
     return lost
+
+
+def interleaved(sets: Sequence[Sequence[Batch]]) -> list[Batch]:
+    """In turns by their samples, so that the first batches hold as much of each set."""
+    starts = [
+        (start, batch) for each in sets for start, batch in zip(accumulate((b.count for b in each), initial=0), each)
+    ]
+    return [batch for _, batch in sorted(starts, key=lambda pair: pair[0])]
 
 
 def batches_holding(batches: Sequence[Batch], samples: float) -> int:

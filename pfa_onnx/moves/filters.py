@@ -24,10 +24,10 @@ def by_readers(subject: Subject, observation: Observation, group: Group, count: 
     readers = []
     for name in group.reads:
         seen, weights = observation.inputs[name], read_weights(subject.graph, subject.layers[name])
-        scale = np.float32(1 / np.sqrt(len(group.reads) * (seen.output_variance.sum() or 1)))
+        scale = np.sqrt(seen.worth / len(group.reads))
         for block, covariance in zip(seen.blocks, seen.covariances):
             if (columns := unit_columns(block, group.reads[name])).size:
-                readers.append(pfa.Reader(block.matrix(weights) * scale, covariance(), seen.rows, columns))
+                readers.append(pfa.Reader(block.scaled(weights, scale), covariance(), seen.rows, columns))
     copies = exact_copies(subject, observation, group) if given is None else ()
     return Order(*pfa.removal_order(readers, count, given, copies))
 

@@ -36,8 +36,7 @@ def suits(layer: Layer, observation: Observation) -> bool:
 
 def principal(subject: Subject, observation: Observation, layer: Layer, shelf: Shelf) -> Principal:
     seen, emphasis = observation.inputs[layer.name], _emphasis(subject, observation, layer)
-    block = seen.blocks[0]
-    matrix = block.matrix(read_weights(subject.graph, layer)) * emphasis.repeat(len(block.columns))[:, None]
+    matrix = seen.blocks[0].scaled(read_weights(subject.graph, layer), emphasis)
     covariance = pfa.shrunk(seen.covariances[0](), seen.rows)
     directions, variances = pfa.principal_directions(matrix, covariance, break_even_rank(layer))
     return Principal(emphasis, shelf.put(directions), np.cumsum(variances[::-1])[::-1] / (variances.sum() or 1))
@@ -45,7 +44,8 @@ def principal(subject: Subject, observation: Observation, layer: Layer, shelf: S
 
 def _emphasis(subject: Subject, observation: Observation, layer: Layer) -> np.ndarray:
     """How strongly each filter's output reaches its readers' outputs, through whatever lies between."""
-    squared = np.ones(layer.out_channels, np.float32)
+    worth = observation.inputs[layer.name].worth
+    squared = np.maximum(worth / (worth.max() or 1), np.float32(1e-20))
     for group in subject.groups_written[layer.name]:
         if group.residual or not observation.inputs.keys() >= group.reads.keys():
             continue
@@ -53,8 +53,8 @@ def _emphasis(subject: Subject, observation: Observation, layer: Layer) -> np.nd
         for name, channels in group.reads.items():
             seen, weights = observation.inputs[name], read_weights(subject.graph, subject.layers[name])
             for block, covariance in zip(seen.blocks, seen.covariances):
-                by_column = np.square(block.matrix(weights)).sum(axis=0) * covariance().diagonal()
-                reaching += by_column[unit_columns(block, channels)].sum(axis=1) / (seen.output_variance.sum() or 1)
+                by_column = np.square(block.scaled(weights, np.sqrt(seen.worth))).sum(axis=0) * covariance().diagonal()
+                reaching += by_column[unit_columns(block, channels)].sum(axis=1)
         filters = group.writes[layer.name]
         leaving = observation.inputs[layer.name].output_variance[filters].sum(axis=1)
         if reaching.sum() > 0 and leaving.sum() > 0:

@@ -32,6 +32,10 @@ class Block:
         rows = weights.weight[self.outputs]
         return rows.reshape(len(rows), -1).take(self.columns.ravel(), axis=1).reshape(-1, self.columns.shape[1])
 
+    def scaled(self, weights: Weights, scale: np.ndarray) -> np.ndarray:
+        """The matrix, with a scale for each of the layer's filters."""
+        return self.matrix(weights) * scale[self.outputs].repeat(len(self.columns))[:, None]
+
     def windows(self, patches: np.ndarray) -> np.ndarray:
         """[rows × shifts, window]."""
         if self.columns.shape == (1, patches.shape[1]):
@@ -68,13 +72,25 @@ class Inputs:
     means: list[np.ndarray]
     rows: int
     output_variance: np.ndarray  # per filter, as far as the windows tell
+    worth: np.ndarray  # per filter: what its squared error counts for. With the variances, these add up to 1
 
 
-def summarize(layer: Layer, weights: Weights, blocks: list[Block], moments: list[pfa.Moments], shelf: Shelf) -> Inputs:
+def summarize(
+    layer: Layer,
+    weights: Weights,
+    blocks: list[Block],
+    moments: list[pfa.Moments],
+    shelf: Shelf,
+    own: np.ndarray | None,
+) -> Inputs:
+    """With `own`, each filter is a quantity of its own, and that share of its variance counts."""
     covariances, variances = [], []
     for block, each in zip(blocks, moments):
         covariance, matrix = each.covariance(centred=layer.has_bias), block.matrix(weights)
         variances.append(np.einsum("ij,ij->i", matrix @ covariance, matrix).reshape(-1, len(block.columns)).sum(axis=1))
         covariances.append(shelf.put(covariance))
     means = [each.mean.astype(np.float32) for each in moments]
-    return Inputs(blocks, covariances, means, moments[0].rows, np.concatenate(variances).clip(min=0))
+    variance = np.concatenate(variances).clip(min=0)
+    worth = np.ones_like(variance) if own is None else (variance > 0) / np.maximum(variance * own, 1e-30)
+    worth = (worth / (worth @ variance or 1)).astype(np.float32)
+    return Inputs(blocks, covariances, means, moments[0].rows, variance, worth)

@@ -43,9 +43,10 @@ class _Watch:
 def observe(subject: Subject, sets: Sequence[Sequence[Batch]], readers: Collection[str], shelf: Shelf) -> Observation:
     """Every layer's responses, and the inputs of the `readers`. `sets` holds the samples under each scaling."""
     stages, samples = subject.stages, sum(batch.count for batch in sets[0])
+    real = sum(batch.count for batch in sets[0] if not batch.augmented)
     taps: dict[int, list[Tap]] = {stage: [] for stage in range(stages.count)}
     for layer in subject.layers.values():
-        if tap := responses.find_tap(subject, layer, samples):
+        if tap := responses.find_tap(subject, layer, real):
             taps[stages.of_tensor[tap.tensor]].append(tap)
     layouts = {
         stage: blocks
@@ -77,8 +78,9 @@ def observe(subject: Subject, sets: Sequence[Sequence[Batch]], readers: Collecti
                 found.responses[name] = found.responses[name].joined(seen) if name in found.responses else seen
         while watches:
             watch = watches.pop()
-            weights = read_weights(subject.graph, watch.layer)
-            found.inputs[watch.layer.name] = inputs.summarize(watch.layer, weights, watch.blocks, watch.moments, shelf)
+            layer, weights = watch.layer, read_weights(subject.graph, watch.layer)
+            own = subject.own_units.get(layer.name)
+            found.inputs[layer.name] = inputs.summarize(layer, weights, watch.blocks, watch.moments, shelf, own)
     return found
 
 
@@ -134,7 +136,7 @@ def _gatherer(
     watches: Sequence[_Watch],
 ) -> Callable[[int], tuple[list[np.ndarray], list[np.ndarray]]]:
     """A function from a batch's number to its rows for each tap, and its windows for each block of each watch."""
-    given, samples = subject.stages.alive[span.start], sum(batch.count for batch in batches)
+    given, samples = subject.stages.alive[span.start], sum(batch.count for batch in batches if not batch.augmented)
     whole = [tap.tensor for tap in taps if not tap.regions]
     whole += [watch.layer.input for watch in watches if watch.layer.input not in given]
     run: Program = dict
@@ -146,7 +148,7 @@ def _gatherer(
         batch, state, seed = batches[index], walk.state(index), (subject.seed, index)
         values = state | run(state)
         rows, windows = [], []
-        for tap in taps:
+        for tap in taps if not batch.augmented else ():  # a spectrum is that of the user's samples
             width, value = tap.layer.out_channels, values[tap.output]
             most = batch.count * max(1, _rows_wanted(width) / samples)
             rows.append(tap.layer.rows_of(value, real_rows(batch, value.size // width, most, seed)))

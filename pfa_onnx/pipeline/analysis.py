@@ -47,7 +47,7 @@ class Analysis:
 
 def analyze(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> Analysis:
     """Observe `model` on `data`, as `prune` would with the same keywords. Pass it a recipe to cut the model."""
-    options = Options(**given)
+    options = Options(**given | {"specialize": True})  # a spectrum is that of the samples alone
     subject, evidence = prepare(load(model), data, options, choose_runtime(options.device, options.threads))
     scope = find_scope(subject, options, evidence.synthetic)
 

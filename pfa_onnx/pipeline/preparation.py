@@ -1,6 +1,6 @@
 """From what the user gave to a traced model, and samples on both sides of the split."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -12,9 +12,10 @@ from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Feed, Model, find_layers, trace
 from pfa_onnx.moves import real_costs
 from pfa_onnx.options import Options
+from pfa_onnx.pipeline.coverage import augmented, rescaled
 from pfa_onnx.pipeline.trimming import trimmable_inputs
 from pfa_onnx.progress import Progress
-from pfa_onnx.quality import check_labels, find_heads
+from pfa_onnx.quality import Scalings, against_guesses, check_labels, check_scaling, find_feedback, find_heads
 from pfa_onnx.runtime import RunError, Runtime
 from pfa_onnx.samples import (
     Samples,
@@ -41,12 +42,14 @@ SYNTHETIC_NOISE = (32, 2048)
 
 @dataclass(frozen=True)
 class Evidence:
-    """The samples under each scaling. Real ones have only their own."""
+    """The samples under each scaling that the model may expect. The first is their own."""
 
     all: Samples
     fit: list[Samples]
     held_out: list[Samples]
     noise: bool = False
+    augmented: tuple[Samples, Samples] | None = None  # to fit, and held out
+    scalings: Scalings = field(default_factory=Scalings)
 
     @property
     def synthetic(self) -> bool:
@@ -77,7 +80,16 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
         raise BadInput(f"The model does not run at the sizes of --shape: {failure}\nGive sizes that it takes.")
     inputs = trimmable_inputs(subject, fit)
     as_labelled = replace(given, rows=samples.rows)  # saved for a later run, they need the original's class numbers
-    return subject, Evidence(as_labelled, [fit.trimmed(inputs)], [held_out.trimmed(inputs)])
+    return subject, _evidence(subject, as_labelled, fit.trimmed(inputs), held_out.trimmed(inputs), options.specializes)
+
+
+def _evidence(subject: Subject, given: Samples, fit: Samples, held_out: Samples, specialize: bool) -> Evidence:
+    layers = list(subject.layers.values())
+    scalings = check_scaling(subject.graph, layers, subject.heads, subject.batches(held_out), subject.runtime)
+    if specialize:
+        return Evidence(given, [fit], [held_out], scalings=replace(scalings, plausible=()))
+    sides = [[each, *rescaled(subject, each, scalings.plausible)] for each in (fit, held_out)]
+    return Evidence(given, sides[0], sides[1], augmented=augmented(subject, fit, held_out), scalings=scalings)
 
 
 def _read(model: Model, data: Any, options: Options) -> tuple[Samples, Samples | None]:
@@ -119,12 +131,15 @@ def examine(model: Model, samples: Samples, options: Options, runtime: Runtime) 
         if all(prod(graph.tensors[layer.input].shape) for layer in layers):
             break
     feeds = (batch.feed() for batch in samples[:TRACE_CANDIDATES].batches(4))
+    feedback = find_feedback(graph, runtime)
+    heads = find_heads(graph, layers, feeds, runtime, options.outputs, feedback.values())
     return Subject(
         graph,
         first.width,
         {layer.name: layer for layer in layers},
         find_channels(graph, layers),
-        find_heads(graph, layers, feeds, runtime, options.outputs),
+        against_guesses(graph.model, heads, samples.batches(4), runtime),
+        feedback,
         runtime,
         options.memory_bytes,
         options.seed,

@@ -11,7 +11,7 @@ from pfa_onnx.pipeline import timing
 from pfa_onnx.pipeline.reasons import why_unchanged, why_whole
 from pfa_onnx.pipeline.study import Study, Trial
 from pfa_onnx.plan import MACS, PADDED_MACS, UNITS, sizes_of
-from pfa_onnx.quality import output_kinds, scaling_warning
+from pfa_onnx.quality import output_kinds
 from pfa_onnx.recipe import Costs, Recipe
 from pfa_onnx.report import DropReport, EnergyStep, Latency, LayerReport, Report, is_page
 from pfa_onnx.runtime import describe
@@ -50,7 +50,7 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
             limit=options.drop_limit,
             measure=drop.measure,
             variance_lost=drop.variance_lost,
-            samples=drop.samples,
+            samples=len(evidence.held_out[0]),
             synthetic=evidence.synthetic,
             before=drop.before,
             after=drop.after,
@@ -71,8 +71,7 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
 
 
 def _warning(study: Study) -> str | None:
-    subject = study.subject
-    scaling = scaling_warning(subject.graph.model, subject.heads, study.references[0].batches, subject.runtime)
+    scaling = study.evidence.scalings.warning
     return " ".join(filter(None, [scaling, study.references[0].label_warning, study.evidence.all.warning])) or None
 
 

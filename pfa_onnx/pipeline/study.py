@@ -15,15 +15,16 @@ from pfa_onnx.observe import observe
 from pfa_onnx.options import Options
 from pfa_onnx.pipeline.preparation import Evidence
 from pfa_onnx.plan import TARGETS, Key, Sizes, recipe_of
-from pfa_onnx.quality import Drop, Reference
+from pfa_onnx.quality import Drop, Reference, stream_batches, worst_of
 from pfa_onnx.recipe import Costs, Recipe
 from pfa_onnx.repair import Cut, build, draft, refit
-from pfa_onnx.samples import Samples
+from pfa_onnx.samples import Batch, Samples
 from pfa_onnx.shelf import Shelf
-from pfa_onnx.subject import Subject
+from pfa_onnx.subject import Subject, interleaved
 
 PROBE_SAMPLES = (8, 32)  # fewest and most
 PROBE_SAMPLES_FOR_WIDE_HEADS, WIDE_HEADS = (4, 16), 100  # with this many values, each sample tells more
+PROBE_MACS = 1e9  # what one probe may cost in any case, so that a small model gets more samples
 PROBE_PASSES = 5  # over the samples: what one round of probes may cost
 # Without real samples, the guard alone sees too little: at a wrong scaling a model gives one answer with a huge margin.
 PICTURES_VARIANCE = (0.2, 1.0)  # percent that may be lost on every scaling, if the pictures evoke few classes, or all
@@ -39,19 +40,20 @@ class Trial:
     recipe: Recipe
     model: Model
     drop: Drop  # the worst over the scalings
-    strain: float  # the drop, as a share of what is allowed
+    strain: float  # the drop's upper bound, as a share of what is allowed
 
 
 class Study:
     def __init__(self, subject: Subject, evidence: Evidence, scope: Scope, options: Options) -> None:
         self.subject, self.evidence, self.scope, self.options = subject, evidence, scope, options
         self.fit = [subject.batches(samples) for samples in evidence.fit]
+        held_out = [subject.batches(samples) for samples in evidence.held_out]
+        if evidence.augmented:
+            self.fit[0] = interleaved([self.fit[0], subject.batches(evidence.augmented[0])])
+            held_out[0] += subject.batches(evidence.augmented[1])
         metric = load_function(options.metric) if isinstance(options.metric, str) else options.metric
         # First, as it checks the labels and the metric. A metric's score does not depend on the scaling.
-        self.references = [
-            self._reference(samples, metric=None if number else metric)
-            for number, samples in enumerate(evidence.held_out)
-        ]
+        self.references = _references(subject, held_out, evidence.held_out[0], metric)
         score, limit = self.references[0].score, options.drop_limit
         if metric is not None and score is not None and limit is not None and 0 <= score <= limit:
             raise BadInput(
@@ -63,10 +65,6 @@ class Study:
         self._shelf = Shelf(subject.memory // 4)
         readers = () if options.paper and options.select != "readers" else scope.readers
         self.observation = observe(subject, self.fit, readers, self._shelf)
-
-    def _reference(self, samples: Samples, metric: Callable[[str], float] | None = None) -> Reference:
-        subject = self.subject
-        return Reference(subject.graph.model, subject.heads, subject.batches(samples), subject.runtime, metric=metric)
 
     @cached_property
     def floors(self) -> dict[str, int]:
@@ -112,8 +110,12 @@ class Study:
         samples = len(self.evidence.fit[0])
         runs = 2 * PROBE_PASSES * samples  # a probe starts half-way through the model, on average
         affordable = min(samples // 6, runs // max(1, len(self.scope.keys)))
-        count = max(fewest, min(most, affordable) // len(self.fit))
-        return [self._reference(samples[-count:].unlabelled()) for samples in self.evidence.fit]
+        cheap = min(samples // 2, PROBE_MACS / max(1, self.before.macs))
+        count, subject = int(max(fewest, max(cheap, min(most, affordable)) // len(self.fit))), self.subject
+        sets = [subject.batches(samples[-count:].unlabelled()) for samples in self.evidence.fit]
+        if self.evidence.augmented:
+            sets[0] += subject.batches(self.evidence.augmented[0][-count:])
+        return [Reference(subject.graph.model, subject.heads, batches, subject.runtime) for batches in sets]
 
     def probe(self, sizes: Sizes) -> dict[Key, float]:
         swaps = {key: self.catalogue.swaps(key, size) for key, size in sizes.items()}
@@ -157,12 +159,12 @@ class Study:
 
     def judge(self, recipe: Recipe, model: Model) -> Trial:
         drops = [reference.drop(model) for reference in self.references]
-        worst, variance = max(drops, key=lambda drop: drop.points), max(drop.variance_lost for drop in drops)
-        limit = self.options.drop_limit
-        strain = 0 if limit is None else worst.points / max(limit, 1e-6)
+        worst, limit = worst_of(drops), self.options.drop_limit
+        strain = 0 if limit is None else worst.high / max(limit, 1e-6)
         if self.evidence.synthetic and limit is not None:
-            strain = max(strain, variance / (NOISE_VARIANCE if self.evidence.noise else _pictures_variance(drops)))
-        return Trial(recipe, model, replace(worst, variance_lost=variance), float(np.nan_to_num(strain, nan=np.inf)))
+            allowed = NOISE_VARIANCE if self.evidence.noise else _pictures_variance(drops)
+            strain = max(worst.points / max(limit, 1e-6), worst.variance_lost / allowed)
+        return Trial(recipe, model, worst, float(np.nan_to_num(strain, nan=np.inf)))
 
     def traced(self, model: Model) -> Graph:
         graph = self.subject.graph
@@ -170,6 +172,23 @@ class Study:
 
     def count(self, model: Model) -> Costs:
         return real_costs(self.traced(model), self.subject.traced_samples)
+
+
+def _references(
+    subject: Subject, sets: list[list[Batch]], samples: Samples, metric: Callable[[str], float] | None
+) -> list[Reference]:
+    """One for each scaling, and one for streams of the `samples`. A metric alone says what is lost."""
+    model, runtime, states = subject.graph.model, subject.runtime, set(subject.feedback.values())
+    heads = [head for head in subject.heads if head.output not in states] or subject.heads
+    if metric is not None:
+        return [Reference(model, heads, sets[0], runtime, metric=metric)]
+    references = [Reference(model, heads, batches, runtime) for batches in sets]
+    if subject.feedback:
+        # A state is judged by its drift as a whole: what any one column of it does shows in the other outputs.
+        heads = [replace(head, use="features") if head.output in states else head for head in subject.heads]
+        steps = stream_batches(samples, subject.seed)
+        references.append(Reference(model, heads, steps, runtime, feedback=subject.feedback))
+    return references
 
 
 def _pictures_variance(drops: list[Drop]) -> float:

@@ -12,13 +12,44 @@ from pfa_onnx.quality.rows import Rows
 
 ANSWER_MARGIN = 3.0  # what the mean margin is scaled to
 STEP_MARGIN = 8.0  # the same for the steps of a line, whose doubts multiply
-ENOUGH_SCENES = 32  # for some of them to be near misses
-POINTS_PER_PERCENT = 0.4  # of the logits' variance lost: what the estimate usually comes to on varied samples
+FEWEST_POSITIONS = 64  # a class with fewer in all samples is too small for its IoU to mean anything
 
 
 def answers_lost(rows: Rows, values: np.ndarray) -> np.ndarray:
     """For each row, from 0 to 1."""
-    return _distance(_softened(rows.values, ANSWER_MARGIN), _softened(values, ANSWER_MARGIN))
+    return _distance(*(_softened(each, ANSWER_MARGIN, rows.weight) for each in (rows.values, values)))
+
+
+def rare_answers_lost(rows: Rows, values: np.ndarray) -> np.ndarray:
+    """For each row, what a lean towards the common classes costs; negative for a gain.
+
+    Between even classes, what one loses at their border the other gains. A rare class loses more than that, and at once.
+    """
+    if rows.classes is not None or rows.unbalanced is None:
+        return np.zeros(len(values))
+    answers = rows.answers(rows.values)
+    found = np.bincount(answers, rows.unbalanced * (rows.weight > 0), values.shape[1])
+    worth = np.bincount(answers, rows.weight, values.shape[1]) / np.maximum(found, 1e-30)
+    worth = np.where(found > 0, worth, worth.max())
+    before, after = (_softened(each, ANSWER_MARGIN, rows.weight) for each in (rows.values, values))
+    usual = before @ worth
+    return ((worth - usual[:, None]) * before * (before - after)).sum(1) / usual
+
+
+def overlap_lost(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean IoU lost, as shares of each row and of each class. The original's probabilities are the labels.
+
+    There are rows enough to count the answers that change. To first order, a class's IoU changes by what its
+    intersection gains, less the IoU times what its union gains, over the union.
+    """
+    weight = rows.weight if rows.unbalanced is None else rows.unbalanced
+    truth, classes = softmax(rows.values, axis=1), np.arange(values.shape[1])
+    before, after = (each.argmax(1)[:, None] == classes for each in (rows.values, values))
+    union = weight @ np.where(before, 1, truth)
+    iou, shown = weight @ (before * truth) / np.maximum(union, 1e-30), before.any(0) | after.any(0)
+    enough = np.maximum(weight @ np.where(after, 1, truth), FEWEST_POSITIONS)
+    lost = weight[:, None] * (before.astype(np.float32) - after) * (truth - iou * (1 - truth)) / enough / shown.sum()
+    return lost.sum(1), lost.sum(0)
 
 
 def lines_lost(rows: Rows, values: np.ndarray, blank: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,15 +69,9 @@ def lines_lost(rows: Rows, values: np.ndarray, blank: int) -> tuple[np.ndarray, 
     return samples, _distance(before, after)
 
 
-def from_few_scenes(points: float, variance_lost: float, scenes: int) -> float:
-    """A few scenes may all be easy, and keep their answers however far the logits move. Then that distance counts."""
-    doubt = max(0, 1 - scenes / ENOUGH_SCENES)
-    return points + doubt * max(0, min(100, POINTS_PER_PERCENT * variance_lost) - points)
-
-
-def _softened(logits: np.ndarray, margin: float) -> np.ndarray:
+def _softened(logits: np.ndarray, margin: float, weight: np.ndarray | None = None) -> np.ndarray:
     second, first = np.partition(logits, -2, axis=1)[:, -2:].T
-    return softmax(logits * np.float32(margin / max(float((first - second).mean()), 1e-4)), axis=1)
+    return softmax(logits * np.float32(margin / max(float(np.average(first - second, weights=weight)), 1e-4)), axis=1)
 
 
 def _distance(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from pfa_onnx.graph import Feed
 from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.head import Head
+from pfa_onnx.quality.neighbours import embedding_details
 from pfa_onnx.quality.rows import Rows
 
 DETECTED = 0.25
@@ -19,6 +20,23 @@ def ranges_in_words(feeds: Sequence[Feed]) -> list[str]:
     ]
     ends = {name: [end for feed in feeds for end in (feed[name].min(), feed[name].max())] for name in names}
     return [f"{name} from {min(found):.3g} to {max(found):.3g}" for name, found in ends.items()]
+
+
+def details(
+    targets: Sequence[Sequence[Head]], originals: Sequence[Rows], values: Sequence[np.ndarray], real: np.ndarray
+) -> dict[str, float]:
+    """Plain counts beside the drop, on the `real` samples: of the first head of classes, and the first embedding."""
+    found: dict[str, float] = {}
+    for (head, *_), rows, new in zip(targets, originals, values):
+        rows, new = rows.only(real[rows.sample]), new[real[rows.sample]]
+        if head.kind == "classes" and len(new):
+            answers = rows.answers(rows.values)
+            changed, seen = np.mean(answers != rows.answers(new)), len(np.unique(answers)) / rows.class_count
+            found.setdefault("percent_of_answers_changed", 100 * float(changed))
+            found.setdefault("percent_of_classes_never_seen", 100 * (1 - seen))
+        elif head.kind == "embedding" and len(new):
+            found = embedding_details(rows.by_head(rows.values)[0], rows.by_head(new)[0]) | found
+    return found
 
 
 def answers_in_words(targets: Sequence[Sequence[Head]], originals: Sequence[Rows], samples: int) -> str:

@@ -13,6 +13,9 @@ from pfa_onnx.quality.head import Head, as_rows
 RARE_LOGIT = -2.5  # most positions hold nothing, so a score's median lies below this
 BOX = 4
 MOST_ANCHORS = 9
+# A score that lies near its threshold crosses it with a chance in proportion to how far it moves. So below this share
+# of its size, a change counts in proportion, and not by its square. Chosen against the true drops of two detectors.
+SCORE_CROSSING = 0.6
 
 Uses = Mapping[str, int]
 
@@ -77,6 +80,12 @@ def scores(heads: Sequence[Head], rows: Sequence[np.ndarray]) -> np.ndarray:
         repeats, rest = divmod(total.shape[1], factor.shape[1])
         total = total * (factor.max(1, keepdims=True) if rest else factor.repeat(repeats, axis=1))
     return total
+
+
+def score_loss(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of scores: what is lost, and out of how much."""
+    moved = np.abs(after - before)
+    return (moved * np.maximum(moved, SCORE_CROSSING * before)).sum(1), (np.square(before) + np.square(after)).sum(1)
 
 
 def _factors(head: Head, rows: np.ndarray) -> list[np.ndarray]:

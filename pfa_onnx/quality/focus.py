@@ -1,4 +1,4 @@
-"""The few positions that a model's answers rest on: a detector's objects, or a classifier's class token.
+"""The few positions that a model's answers rest on: a detector's objects, a small class, or a class token.
 
 A fit that treats all positions alike gives these no say, and smooths them away.
 """
@@ -10,7 +10,8 @@ import numpy as np
 
 from pfa_onnx.graph import Graph, Layer, attribute, expose
 from pfa_onnx.quality.detectors import scores
-from pfa_onnx.quality.head import Head, as_rows, channels_last, targets
+from pfa_onnx.quality.head import Head, as_rows, channels_last, in_order, targets
+from pfa_onnx.quality.rows import rarity
 from pfa_onnx.runtime import Runtime
 from pfa_onnx.samples import Batch
 
@@ -22,9 +23,10 @@ TOKEN_SHARE = 0.1
 
 
 def find_focus(graph: Graph, heads: Sequence[Head], traced_samples: int, runtime: Runtime) -> Focus:
-    shapes = [graph.tensors[head.tensor].shape for head in heads if head.kind == "detections"]
-    if len(shapes) == len(heads) and all(len(shape) == 4 and shape[0] == traced_samples for shape in shapes):
-        return _on_objects(graph, heads, runtime)
+    dense = [head for head in in_order(heads) if head.kind == "detections" or head.use == "positions"]
+    shapes = [graph.tensors[head.tensor].shape for head in dense]
+    if dense and all(len(shape) == len(shapes[0]) > 2 and shape[0] == traced_samples for shape in shapes):
+        return _on_objects(graph, dense, runtime)
     return partial(_on_token, graph, _picked_tokens(graph, traced_samples))
 
 
@@ -36,23 +38,25 @@ def _on_objects(graph: Graph, heads: Sequence[Head], runtime: Runtime) -> Focus:
     def confidences(batch: Batch) -> list[np.ndarray]:
         values, found = session(batch.feed()), []
         for grid in targets(heads):
-            best = scores(grid, [as_rows(values[head.tensor], head.axis) for head in grid]).max(1)
+            rows = [as_rows(values[head.tensor], head.axis) for head in grid]
+            best = scores(grid, rows).max(1) ** 2 if grid[0].kind == "detections" else rarity(rows[0])
             found.append(np.nan_to_num(best).reshape(channels_last(values[grid[0].tensor], grid[0].axis).shape[:-1]))
         return found
 
     def importance(batch: Batch, layer: Layer, x: np.ndarray) -> np.ndarray | None:
-        samples, *sides = layer.grid(x)
-        if len(layer.kernel) != 2 or samples != batch.width:
+        samples, *sides = layer.grid(x) if layer.kernel else np.delete(x.shape, layer.input_axis).tolist() or [0]
+        if samples != batch.width or len(sides) != confidences(batch)[0].ndim - 1:
             return None
-        weight = np.max([_resized(each, *sides) for each in confidences(batch)], axis=0).ravel() ** 2
+        weight = np.max([_resized(each, sides) for each in confidences(batch)], axis=0).ravel()
         return 1 - OBJECTS_SHARE + OBJECTS_SHARE * weight / (weight.mean() or 1)
 
     return importance
 
 
-def _resized(maps: np.ndarray, height: int, width: int) -> np.ndarray:
-    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip((height, width), maps.shape[1:]))
-    return maps[:, rows][:, :, columns]
+def _resized(maps: np.ndarray, sides: Sequence[int]) -> np.ndarray:
+    for axis, new in enumerate(sides, start=1):
+        maps = maps.take((2 * np.arange(new) + 1) * maps.shape[axis] // (2 * new), axis)
+    return maps
 
 
 def _picked_tokens(graph: Graph, samples: int) -> dict[int, int]:

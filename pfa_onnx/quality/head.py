@@ -2,33 +2,61 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 KINDS = ("classes", "detections", "embedding", "values", "ignore")
+MOST_QUANTITIES = 64  # more columns are one quantity, such as a spectrum or a feature vector
+
+type Use = Literal["labels", "scores", "lines", "words", "positions", "sentences", "features"]
+
+
+@dataclass(frozen=True)
+class BoxLayout:
+    """Where a list of detections keeps what. Each part is an output, and some columns of its rows."""
+
+    boxes: tuple[str, tuple[int, ...]]
+    scores: tuple[str, tuple[int, ...]]
+    labels: tuple[tuple[str, tuple[int, ...]], ...]
+    others: tuple[str, ...]  # outputs with something more for each box, such as its mask
+    axis: int  # along which the detections lie: 0 where there is no batch axis
+    corners: bool  # else centre and size
+    squash: str | None  # what turns the scores into probabilities: "sigmoid" or "softmax"
+    background: int | None  # the column of the scores that means nothing
+    objectness: bool  # the first column of the scores multiplies the others
 
 
 @dataclass(frozen=True)
 class Head:
+    """A tensor whose kind is in doubt has a head for each kind, and so the stricter one holds."""
+
     tensor: str
     output: str  # the graph output it was found from
     kind: str
     axis: int  # of the channels or classes; the tensor's rank if it has no such axis
     also: tuple[str, ...] = ()  # further outputs that come from it, such as labels beside probabilities
+    # Classes are one label a sample, a ranker's score, CTC lines, a language model's words, or a label a position.
+    # Embeddings are of sentences if their tokens get pooled. Values are features if no column has its own meaning.
+    use: Use | None = None
 
     # Classes:
     probabilities: bool = False  # it holds them in place of logits, because its Softmax cannot be walked past
     blank: int | None = None  # the class that means nothing: CTC's blank, or a detector's background
 
+    # Values:
+    added: tuple[float, ...] = ()  # of each column's variance, the share that a copy of the input does not explain
+
     # Detections:
     grid: int = 0  # heads on one grid describe the same positions; negative for a map of scores without boxes
     role: str = "boxes"  # or how its channels become scores: "sigmoid", "softmax", or "yolo" (box, objectness, classes)
     anchors: int = 1
+    layout: BoxLayout | None = None  # of a list of decoded boxes, whose order means nothing
 
     @property
     def pool(self) -> str:
         """Heads of one pool count together, as one of a detector's grids may hold nothing that is confident."""
-        return "" if self.kind == "detections" and self.grid >= 0 else self.tensor
+        return "" if self.kind == "detections" and self.grid >= 0 else f"{self.kind} {self.tensor}"
 
 
 def output_kinds(outputs: Sequence[str], heads: Sequence[Head]) -> dict[str, str]:
@@ -49,9 +77,14 @@ def as_rows(array: np.ndarray, axis: int) -> np.ndarray:
     return array.reshape(-1, array.shape[-1]).astype(np.float32, copy=False)
 
 
+def in_order(heads: Sequence[Head]) -> list[Head]:
+    """The heads that two models fill in the same order, and that can be compared position by position."""
+    return [head for head in heads if head.layout is None]
+
+
 def targets(heads: Sequence[Head]) -> list[list[Head]]:
-    """The heads that are measured together: those of one detection grid, or else each alone."""
+    """Of the heads in order, those that are measured together: those of one detection grid, or else each alone."""
     together: dict[int | str, list[Head]] = {}
-    for head in heads:
-        together.setdefault(head.grid if head.kind == "detections" else head.tensor, []).append(head)
+    for head in in_order(heads):
+        together.setdefault(head.grid if head.kind == "detections" else head.pool, []).append(head)
     return list(together.values())

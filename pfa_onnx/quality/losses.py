@@ -1,55 +1,24 @@
 """What a model has lost against the original, without labels, for each kind of head."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import log_softmax
 
-from pfa_onnx.quality.answers import answers_lost, lines_lost
-from pfa_onnx.quality.detectors import box_columns, scores
-from pfa_onnx.quality.head import Head
+from pfa_onnx.quality import balance
+from pfa_onnx.quality.answers import answers_lost, lines_lost, overlap_lost, rare_answers_lost
+from pfa_onnx.quality.detectors import box_columns, score_loss, scores
+from pfa_onnx.quality.head import MOST_QUANTITIES, Head
+from pfa_onnx.quality.loss import Loss, worst_class
+from pfa_onnx.quality.neighbours import neighbours_lost, ranks_lost
 from pfa_onnx.quality.rows import Rows
 
 NOTHING_VARIES = 1e-9  # a variance below this share of the mean square is rounding
+QUIET_COLUMN = 0.01  # of the mean variance: no column of one wide quantity counts as quieter
 BLANK_STEP = 0.1  # of a character, so that lines of nothing but blanks still count
 LEAST_SURENESS = 0.5  # a detector that is sure of nothing in the samples must not lose its scores for free
-# A score or an overlap that lies near its threshold crosses it with a chance in proportion to how far it moves.
-# So below these shares of its size, a change counts in proportion, and not by its square.
-SCORE_CROSSING, BOX_CROSSING = 0.6, 0.3
-NEIGHBOURS = 10
-MOST_COMPARED = 2048  # samples among which neighbours are sought
-
-
-@dataclass(frozen=True)
-class Loss:
-    """Its points are 100 × sum(lost) / sum(out_of). Both have one entry for each of `sample`."""
-
-    measure: str
-    sample: np.ndarray
-    lost: np.ndarray
-    out_of: np.ndarray
-
-    @property
-    def points(self) -> float:
-        return 100 * float(self.lost.sum() / (self.out_of.sum() or 1))
-
-    def interval(self, scenes: np.ndarray) -> tuple[float, float]:
-        """95%. Near-duplicates are not independent, so the spread is taken between the samples' scenes."""
-        scene = np.unique(scenes[self.sample], return_inverse=True)[1]
-        lost, out_of = np.bincount(scene, self.lost), np.bincount(scene, self.out_of)
-        count, points = len(lost), self.points
-        if count < 2:
-            return min(points, 0), max(points, 100)
-        spread = np.linalg.norm(100 * lost - points * out_of) / (out_of.sum() or 1) * math.sqrt(count / (count - 1))
-        reach = float(stdtrit(count - 1, 0.975) * spread)
-        return points - reach if (self.lost < 0).any() else max(0, points - reach), points + reach
-
-
-def pooled(losses: Sequence[Loss]) -> Loss:
-    arrays = zip(*((loss.sample, loss.lost, loss.out_of) for loss in losses))
-    return Loss(losses[0].measure, *map(np.concatenate, arrays))
+BOX_CROSSING = 0.3  # as detectors.SCORE_CROSSING, for an overlap near its threshold
 
 
 def variances(rows: Rows) -> np.ndarray:
@@ -63,66 +32,92 @@ def variances(rows: Rows) -> np.ndarray:
     return square if square.any() else np.ones_like(square)
 
 
-def variance_lost(rows: Rows, values: np.ndarray, measure: str, columns: slice | np.ndarray = slice(None)) -> Loss:
-    difference = (values - rows.values)[:, columns]
-    squares = np.einsum("rc,rc->r", difference, difference, dtype=np.float64)
-    return Loss(measure, rows.sample, rows.weight * squares, rows.weight * variances(rows)[columns].sum())
+def yardsticks(head: Head, rows: Rows) -> np.ndarray:
+    """For each column, the squared error that would be all of it lost: that of the best trivial guess."""
+    variance = variances(rows)
+    if head.kind != "values" or head.use == "features":
+        return np.full(len(variance), variance.mean())
+    square = np.square(rows.values, dtype=np.float64).mean(0)
+    if len(head.added) == len(variance):
+        variance = variance * head.added
+    if len(variance) > MOST_QUANTITIES:
+        return np.maximum(variance, QUIET_COLUMN * variance.mean())
+    constant = variances(rows) <= NOTHING_VARIES * square
+    return np.where(constant, np.where(square > 0, square, variance.mean()), variance)
 
 
-def losses(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> list[Loss]:
+def losses(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterator[Loss]:
     """Of one head, or of the heads of one grid. The worst is its drop."""
-    head = heads[0]
-    if head.kind == "detections":
-        return _detection_losses(heads, rows, values)
-    if head.kind != "classes":
-        return [variance_lost(rows, values, f"percent of the variance of {head.output} lost")]
-    lost = rows.weight * answers_lost(rows, values)
-    if head.blank is None:
-        return [Loss("accuracy lost, estimated without labels", rows.sample, lost, rows.weight)]
-    samples, lines = lines_lost(rows, values, head.blank)
-    # A long line is seldom wholly right even in the original, so its characters count too.
-    characters = np.where(rows.answers(rows.values) == head.blank, BLANK_STEP, 1)
-    return [
-        Loss("exact lines lost, estimated without labels", samples, lines, np.ones(len(samples))),
-        Loss("characters lost, estimated without labels", rows.sample, lost, characters),
-    ]
+    by_kind = {"classes": _classes, "detections": _detections, "embedding": _embeddings, "values": _values}
+    return by_kind[heads[0].kind](heads, rows, values)
 
 
-def _detection_losses(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> list[Loss]:
-    """Each is a share of the detections, and counts as far as the original was sure of them."""
+def _of_rows(measure: str, worst: str, rows: Rows, lost: np.ndarray) -> Loss:
+    return Loss(measure, worst, rows.sample, rows.weight * lost, rows.weight)
+
+
+def _values(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterator[Loss]:
+    (head,) = heads
+    shares = np.square(values - rows.values) / yardsticks(head, rows)
+    measure = "percent lost of what the model adds to its input" if head.added else "percent of the variance lost"
+    if head.use == "features" or not 1 < shares.shape[1] <= MOST_QUANTITIES:
+        yield _of_rows(measure, head.output, rows, shares.mean(1))
+    else:
+        for column, share in enumerate(shares.T):
+            yield _of_rows(measure, f"column {column} of {head.output}", rows, share)
+
+
+def _embeddings(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterator[Loss]:
+    for before, after in zip(rows.by_head(rows.values), rows.by_head(values)):  # each way to pool the tokens
+        lost, out_of = neighbours_lost(before, after)
+        sample, weight = rows.sample[: len(lost)], rows.weight[: len(lost)]
+        yield Loss("nDCG of the nearest neighbours lost", heads[0].output, sample, weight * lost, weight * out_of)
+
+
+def _classes(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterator[Loss]:
+    (head,) = heads
+    if head.use == "words":
+        before, after = log_softmax(rows.values, axis=1), log_softmax(values, axis=1)
+        divergence = (np.exp(before) * (before - after)).sum(1).clip(min=0)
+        mean = float(np.average(divergence, weights=rows.weight))
+        compounded = np.expm1(mean) / mean if mean else 1
+        yield _of_rows("percent of perplexity gained, against the original", head.output, rows, compounded * divergence)
+        return
+    lost, answers = answers_lost(rows, values), rows.answers(rows.values)
+    if head.blank is not None:
+        samples, lines = lines_lost(rows, values, head.blank)
+        weight = np.bincount(rows.sample, rows.weight)[samples] / np.bincount(rows.sample)[samples]
+        yield Loss("exact lines lost, estimated without labels", head.output, samples, weight * lines, weight)
+        # A long line is seldom wholly right even in the original, so its characters count too.
+        characters = rows.weight * np.where(answers == head.blank, BLANK_STEP, 1)
+        yield Loss(
+            "characters lost, estimated without labels", head.output, rows.sample, rows.weight * lost, characters
+        )
+        return
+    lost = lost + rare_answers_lost(rows, values)
+    worst = worst_class(head.output, answers, rows.weight * lost)
+    yield _of_rows("mean accuracy of the classes lost, estimated without labels", worst, rows, lost)
+    if head.use == "scores":
+        ranks = ranks_lost(rows.values[:, 1], values[:, 1])
+        yield _of_rows("Spearman's correlation with the original's ranks lost", head.output, rows, ranks)
+    if head.use == "positions" and rows.classes is None:
+        lost, by_class = overlap_lost(rows, values)
+        worst = worst_class(head.output, np.arange(len(by_class)), by_class)
+        measure = "mean IoU of the classes lost, estimated without labels"
+        yield Loss(measure, worst, rows.sample, lost, rows.weight / rows.weight.sum())
+
+
+def _detections(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterator[Loss]:
+    """Position by position. Each is a share of the detections, and counts as far as the original was sure of them."""
     before, after = scores(heads, rows.by_head(rows.values)), scores(heads, rows.by_head(values))
     sureness = np.maximum(before.max(1), LEAST_SURENESS)
-    moved, out_of = np.abs(after - before), (np.square(before) + np.square(after)).sum(1)
-    lost = (moved * np.maximum(moved, SCORE_CROSSING * before)).sum(1)
-    boxes = variance_lost(rows, values, "detections lost, estimated from their boxes", box_columns(heads, rows.widths))
-    return [
-        Loss(
-            "detections lost, estimated from their scores",
-            rows.sample,
-            rows.stands_for * lost * sureness,
-            rows.stands_for * out_of,
-        ),
-        replace(boxes, lost=np.maximum(boxes.lost, BOX_CROSSING * np.sqrt(boxes.lost * boxes.out_of)) * sureness),
-    ]
-
-
-def embedding_details(rows: Rows, values: np.ndarray) -> dict[str, float]:
-    """On each sample's mean over its real tokens."""
-    before, after = _directions(rows, rows.values), _directions(rows, values)
-    details = {"cosine": float((before * after).sum(1).mean())}
-    if len(before) > 2 * NEIGHBOURS:
-        same = _neighbours(before)[:, :, None] == _neighbours(after)[:, None, :]
-        details["percent_of_top_10_neighbours_kept"] = 100 * float(same.any(2).mean())
-    return details
-
-
-def _directions(rows: Rows, values: np.ndarray) -> np.ndarray:
-    order = np.argsort(rows.sample, kind="stable")
-    sums = np.add.reduceat(values[order], np.unique(rows.sample[order], return_index=True)[1])[:MOST_COMPARED]
-    return sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-30)
-
-
-def _neighbours(directions: np.ndarray) -> np.ndarray:
-    similarity = directions @ directions.T
-    np.fill_diagonal(similarity, -np.inf)
-    return np.argsort(-similarity, axis=1, kind="stable")[:, :NEIGHBOURS]
+    lost, out_of = (rows.stands_for * each for each in score_loss(before, after))
+    classes = balance.answers(heads, rows)
+    assert classes is not None
+    worst = worst_class(heads[0].output, classes[0], lost * sureness)
+    yield Loss("detections lost, estimated from their scores", worst, rows.sample, lost * sureness, out_of)
+    columns = box_columns(heads, rows.widths)
+    moved = np.square(values - rows.values)[:, columns].sum(1) / (variances(rows)[columns].sum() or 1)
+    moved = np.maximum(moved, BOX_CROSSING * np.sqrt(moved)) * sureness
+    boxes = _of_rows("detections lost, estimated from their boxes", heads[0].output, rows, moved.clip(max=1))
+    yield replace(boxes, out_of=boxes.out_of * columns.any())

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.head import Head, as_rows, channels_last
@@ -27,6 +28,7 @@ class Rows:
     weight: np.ndarray  # [rows]: `stands_for`, times the original's confidence for a detector
     widths: tuple[int, ...]  # channels of each head
     classes: np.ndarray | None = None  # [rows, channels]: the class in each entry, if only the likeliest are kept
+    unbalanced: np.ndarray | None = None  # [rows]: `weight`, before every class was made to count the same
 
     @property
     def class_count(self) -> int:
@@ -40,15 +42,22 @@ class Rows:
         best = values.argmax(1)
         return best if self.classes is None else self.classes[np.arange(len(best)), best]
 
+    def only(self, chosen: np.ndarray) -> Rows:
+        return replace(self, **{name: getattr(self, name)[chosen] for name in _arrays_of(self)})
+
     def by_head(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, np.cumsum(self.widths[:-1], dtype=int), axis=1)
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
-    fields = [
-        name for name in ("values", "sample", "stands_for", "weight", "classes") if getattr(parts[0], name) is not None
-    ]
-    return replace(parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in fields})  # type: ignore[arg-type]
+    arrays: dict[str, Any] = {
+        name: np.concatenate([vars(part)[name] for part in parts]) for name in _arrays_of(parts[0])
+    }
+    return replace(parts[0], **arrays)
+
+
+def _arrays_of(rows: Rows) -> list[str]:
+    return [name for name, value in vars(rows).items() if isinstance(value, np.ndarray)]
 
 
 class Excerpt:
@@ -57,8 +66,8 @@ class Excerpt:
     def __init__(
         self, heads: Sequence[Head], values: Mapping[str, np.ndarray], batch: Batch, first_sample: int, room: int
     ) -> None:
-        self.heads = heads
-        arrays = [channels_last(values[head.tensor], head.axis) for head in heads]
+        self.heads, self._batch = heads, batch
+        arrays = self._arrays(values)
         self.shapes = [array.shape for array in arrays]
         self.positions = arrays[0].shape[:-1]
         sample, place = _owners(self.positions, batch.width)
@@ -73,7 +82,8 @@ class Excerpt:
         most = batch.count * max(1, room // (LIKELIEST if wide else sum(widths)))
         if heads[0].kind == "classes" and heads[0].blank is not None:  # a line needs all its steps
             most = len(real)
-        self.index, stands_for = _draw(importance, most, np.random.default_rng(first_sample))
+        scarce = rarity(arrays[0]) if heads[0].use == "positions" and len(real) > most else 1
+        self.index, stands_for = _draw(importance * scarce, most, np.random.default_rng(first_sample))
         rows = self._gather(values)
         usable = np.isfinite(rows.max(1) if heads[0].kind == "classes" else rows.sum(1))
         self.index, stands_for, rows = self.index[usable], stands_for[usable], rows[usable]
@@ -87,28 +97,44 @@ class Excerpt:
         """The entries of another model's heads that match `rows.values`."""
         return self._prepare(self._gather(values))
 
+    def _arrays(self, values: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        arrays = [channels_last(values[head.tensor], head.axis) for head in self.heads]
+        return _sentences(arrays[0], self._batch) if self.heads[0].use == "sentences" else arrays
+
     def _gather(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         where = np.unravel_index(self.index, self.positions)
-        blocks = [
-            _resized(channels_last(values[head.tensor], head.axis), shape)[where]
-            for head, shape in zip(self.heads, self.shapes)
-        ]
+        blocks = [_resized(array, shape)[where] for array, shape in zip(self._arrays(values), self.shapes)]
         return (blocks[0] if len(blocks) == 1 else np.hstack(blocks)).astype(np.float32, copy=False)
 
     def _prepare(self, rows: np.ndarray) -> np.ndarray:
         if self.heads[0].kind != "classes":
             return rows
-        if self.classes is not None:
-            best = rows.max(1)
-            rows = np.take_along_axis(rows, self.classes, 1)
-            rows[:, -1] = np.where(best <= rows.max(1), rows[:, -1], best)  # an outsider that wins takes the last place
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.heads[0].probabilities:
                 rows = np.log(rows)
+            if self.classes is not None:  # the last place stands for all the others
+                others, rows = rows, np.take_along_axis(rows, self.classes, 1)
+                np.put_along_axis(others, self.classes[:, :-1], -np.inf, 1)
+                rows[:, -1] = logsumexp(others, axis=1) if self.heads[0].use == "words" else others.max(1)
             if rows.shape[1] == 1:  # the logit of one class against the other
                 rows = np.hstack([np.zeros_like(rows), rows])
             rows = np.maximum(rows - rows.max(1, keepdims=True), -LOGIT_RANGE)
         return rows - rows.mean(1, keepdims=True)
+
+
+def _sentences(tokens: np.ndarray, batch: Batch) -> list[np.ndarray]:
+    """The usual ways to pool [samples, tokens, channels]: the mean of the real tokens, the first, and the last."""
+    mask = batch.mask()
+    real = mask if mask is not None and mask.shape == tokens.shape[:2] else np.ones(tokens.shape[:2], bool)
+    mean = np.einsum("st,stc->sc", real / np.maximum(1, real.sum(1, keepdims=True)), tokens.astype(np.float32))
+    ends = real.argmax(1), real.shape[1] - 1 - real[:, ::-1].argmax(1)
+    return [mean, *(tokens[np.arange(len(tokens)), end] for end in ends)]
+
+
+def rarity(logits: np.ndarray) -> np.ndarray:
+    """For each position: one over the count of its class, so that a small defect is among those drawn."""
+    answers = (logits.argmax(-1) if logits.shape[-1] > 1 else logits > 0).ravel().astype(int)
+    return 1 / np.bincount(answers)[answers]
 
 
 def _owners(positions: tuple[int, ...], width: int) -> tuple[np.ndarray, np.ndarray]:

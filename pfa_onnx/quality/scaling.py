@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pfa_onnx.graph import Model, expose
+from pfa_onnx.graph import Feed, Graph, Layer, Model, expose
 from pfa_onnx.quality.detectors import scores
-from pfa_onnx.quality.head import Head, targets
+from pfa_onnx.quality.head import Head, as_rows, in_order, targets
 from pfa_onnx.quality.rows import Excerpt, Rows
 from pfa_onnx.runtime import Runtime
 from pfa_onnx.samples import Batch, rescalings
@@ -18,6 +18,7 @@ RIVALS = 10  # the runners-up that a winning class is compared with
 ABSURD_LOGITS = 30.0  # no trained model's logits usually lie this far apart on the inputs it was trained for
 CLEAR = 3.0  # standard errors
 FLOOD = 0.04  # share of a detector's positions
+MORE_USUAL = FAR_MORE_USUAL = 0.5
 LEAST_GAIN = 1.005
 LEAST_GAIN_OVER_NOTHING = 4.0  # for detectors and lines, where a wrong scaling may raise false alarms that look healthy
 
@@ -30,19 +31,57 @@ class Health:
     answers: set[int] = field(default_factory=set)
 
 
-def scaling_warning(model: Model, heads: Sequence[Head], batches: Sequence[Batch], runtime: Runtime) -> str | None:
-    """A warning if the model sees the same images clearly better under another usual scaling.
+@dataclass(frozen=True)
+class Scalings:
+    plausible: tuple[str, ...] = ()  # presets, other than the samples' own, that the model may have been trained with
+    warning: str | None = None
+
+
+def check_scaling(
+    graph: Graph, layers: Sequence[Layer], heads: Sequence[Head], batches: Sequence[Batch], runtime: Runtime
+) -> Scalings:
+    """Another usual scaling is plausible if the model answers clearly better under it. Where the answers cannot tell,
+    it is if the first layer gets a signal of a more usual strength."""
+    feeds = rescalings(batches[0].feed(), graph.model.inputs)
+    if not feeds or not layers:
+        return Scalings()
+    given, *others = _oddness(graph, layers[0], [batches[0].feed(), *feeds.values()], runtime)
+    gains = dict(zip(feeds, given - np.array(others)))
+    leads = _leads(graph.model, heads, batches, runtime, list(feeds))
+    better = [name for name in sorted(leads, key=lambda name: -leads[name][1]) if leads[name][0] > CLEAR]
+    if better and gains[better[0]] > -FAR_MORE_USUAL:
+        return Scalings(
+            tuple(better[:1]),
+            f"The samples look wrongly scaled: the model answers more clearly on the same images scaled as "
+            f"--preprocess {better[0]} does. Check the scaling and run again.",
+        )
+    return Scalings(tuple(name for name in leads if gains[name] > MORE_USUAL))
+
+
+def _oddness(graph: Graph, layer: Layer, feeds: Sequence[Feed], runtime: Runtime) -> list[float]:
+    """For each feed: how far the layer's filters are from a mean square of 1, which initialisers and BatchNorm aim at."""
+    part = graph.part(graph.inputs, [name := layer.output or layer.input])
+    session = runtime.open(part.proto, part.folder, optimize=False)
+    with np.errstate(all="ignore"):
+        rows = [as_rows(session(feed)[name], layer.output_axis) for feed in feeds]
+        return [float(np.nan_to_num(abs(np.log(np.sqrt(each.var(0).mean()))), nan=np.inf)) for each in rows]
+
+
+def _leads(
+    model: Model, heads: Sequence[Head], batches: Sequence[Batch], runtime: Runtime, names: Sequence[str]
+) -> dict[str, tuple[float, float]]:
+    """Of each scaling that has not fallen behind the samples' own: its lead, and its mean health.
 
     A scaling is given up once it falls behind, so right samples cost only a few runs.
     """
-    first = next((head for head in heads if head.kind in ("classes", "detections")), None)
-    rivals = {name: Health() for name in rescalings(batches[0].feed(), model.inputs)}
-    if first is None or not rivals:
-        return None
+    first = next((head for head in in_order(heads) if head.kind in ("classes", "detections")), None)
+    if first is None:
+        return dict.fromkeys(names, (0.0, 0.0))
     gain = LEAST_GAIN if first.kind == "classes" and first.blank is None else LEAST_GAIN_OVER_NOTHING
-    watched = [head for head in heads if head.pool == first.pool]
+    watched = [head for head in in_order(heads) if head.pool == first.pool]
     exposed = expose(model, [head.tensor for head in watched])
     session, given = runtime.open(exposed.proto, exposed.folder), Health()
+    rivals, leads = {name: Health() for name in names}, dict.fromkeys(names, 0.0)
     for batch in batches:
         feed = batch.feed()
         feeds = rescalings(feed, model.inputs)
@@ -53,15 +92,9 @@ def scaling_warning(model: Model, heads: Sequence[Head], batches: Sequence[Batch
             continue
         leads = {name: _lead(health, given, gain) for name, health in rivals.items()}
         rivals = {name: health for name, health in rivals.items() if leads[name] > min(count / 32 - 1, CLEAR)}
-        if any(lead > CLEAR for lead in leads.values()):
-            best = max(rivals, key=lambda name: np.mean(rivals[name].values))
-            return (
-                f"The samples look wrongly scaled: the model answers more clearly on the same images scaled as "
-                f"--preprocess {best} does. If so, the drop below is wrong too: check the scaling and run again."
-            )
-        if not rivals or count >= MOST_SAMPLES:
+        if not rivals or max(leads.values()) > CLEAR or count >= MOST_SAMPLES:
             break
-    return None
+    return {name: (leads[name], float(np.mean(health.values))) for name, health in rivals.items()}
 
 
 def _lead(rival: Health, given: Health, gain: float) -> float:

@@ -10,7 +10,7 @@ from pfa_onnx.errors import BadInput
 from pfa_onnx.files import users_code
 from pfa_onnx.graph import Graph, Model, save
 from pfa_onnx.quality.head import Head
-from pfa_onnx.quality.losses import Loss
+from pfa_onnx.quality.loss import Loss, worst_class
 from pfa_onnx.quality.rows import Excerpt, Rows
 from pfa_onnx.samples import Batch, Samples
 
@@ -30,6 +30,8 @@ def row_labels(targets: Sequence[Sequence[Excerpt]], batches: Sequence[Batch]) -
 
 def _labels(excerpt: Excerpt, batch: Batch) -> np.ndarray:
     output, classes = excerpt.heads[0].output, excerpt.rows.class_count
+    if batch.augmented:
+        return np.full(len(excerpt.sample), -1)
     labels = np.asarray(batch.labels).reshape(batch.count, -1)
     if excerpt.places == 1 and labels.shape[1] == classes:
         labels = labels.argmax(1)[:, None]
@@ -58,11 +60,11 @@ def _check_range(labels: np.ndarray, output: str, classes: int, ignored: Sequenc
 
 
 def check_above_chance(rows: Rows, labels: np.ndarray) -> float:
-    """The original's accuracy in percent, which must show that the labels belong to these samples."""
-    weight = rows.weight * (labels >= 0)
+    """The original's mean accuracy over the classes in percent, which must show that the labels belong to these samples."""
+    weight = _by_label(rows, labels)
     accuracy = float(weight @ (rows.answers(rows.values) == labels) / (weight.sum() or 1))
     chance = 1 / rows.class_count
-    luck = 3 * np.sqrt(chance * (1 - chance) / len(labels)) + 0.02
+    luck = 3 * np.sqrt(chance * (1 - chance) / max(1, np.count_nonzero(weight))) + 0.02
     if accuracy < chance + min(luck, (1 - chance) / 3):
         raise BadInput(
             f"The original model gets {accuracy:.1%} of the labels right, and guessing gets {chance:.1%}. "
@@ -82,9 +84,20 @@ def label_warning(rows: Rows, accuracy: float) -> str | None:
     )
 
 
-def accuracy_lost(rows: Rows, values: np.ndarray, labels: np.ndarray) -> Loss:
-    lost = (rows.answers(rows.values) == labels).astype(float) - (rows.answers(values) == labels)
-    return Loss("accuracy lost on your labels", rows.sample, rows.weight * lost, rows.weight * (labels >= 0))
+def accuracy_lost(output: str, rows: Rows, values: np.ndarray, labels: np.ndarray) -> tuple[Loss, float]:
+    """With the points that could be lost though no answer of these samples were (the rule of three)."""
+    weight = _by_label(rows, labels)
+    lost = weight * ((rows.answers(rows.values) == labels).astype(float) - (rows.answers(values) == labels))
+    worst = worst_class(output, labels.clip(min=0), lost)
+    by_sample = np.bincount(rows.sample, weight) / (weight.sum() or 1)
+    unseen = min(100, 300 * float(by_sample @ by_sample))
+    return Loss("mean accuracy of the classes lost, on your labels", worst, rows.sample, lost, weight), unseen
+
+
+def _by_label(rows: Rows, labels: np.ndarray) -> np.ndarray:
+    """Row weights under which every labelled class counts the same."""
+    weight = (rows.weight if rows.unbalanced is None else rows.unbalanced) * (labels >= 0)
+    return weight / np.maximum(np.bincount(labels.clip(min=0), weight), 1e-30)[labels.clip(min=0)]
 
 
 def run_metric(metric: Callable[[str], float], model: Model) -> float:

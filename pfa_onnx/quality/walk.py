@@ -1,6 +1,6 @@
 """Walk back from a model's outputs to the tensors that its last layers compute."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ RESHAPES = RELAYS | {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 MOVES = RESHAPES | {"Concat", "Split", "Slice", "Gather"}
 SQUASHES = {"Softmax": "softmax", "LogSoftmax": "softmax", "ArgMax": "softmax", "TopK": "softmax", "Sigmoid": "sigmoid"}
 SUMS = {"Conv", "MatMul", "ReduceSum"}
+CHOOSERS = {"TopK", "NonMaxSuppression", "NonZero", "Compress", "Unique"}
 MOST_JOINED = 8  # more are the steps of an unrolled loop
 
 
@@ -23,6 +24,18 @@ class End:
     tensor: str
     squash: str | None = None
     axis: int | None = None  # that a Softmax acts on
+
+
+def reordered(graph: Graph, layers: Iterable[Layer]) -> set[str]:
+    """The tensors whose rows are chosen or sorted by what the layers compute. Two models fill them in different orders."""
+    computed, found = {layer.name for layer in layers}, set[str]()
+    for node in graph.nodes:
+        operands = _data_operands(graph, node)
+        if not computed.isdisjoint(operands):
+            computed.update(node.output)
+            if node.op_type in CHOOSERS or not found.isdisjoint(operands):
+                found.update(node.output)
+    return found
 
 
 def is_float(graph: Graph, name: str) -> bool:

@@ -59,7 +59,8 @@ class LayerRepair:
 
         def gather(index: int) -> list[np.ndarray]:
             before, now, batch = original.state(index), repaired.state(index), batches[index]
-            if before[layer.input].shape != now[layer.input].shape:  # a length that the model computes has changed
+            # Rows that the model itself counts or sorts no longer pair up with the original's.
+            if layer.input in subject.reordered or before[layer.input].shape != now[layer.input].shape:
                 now = before
             seed = (subject.seed, index, subject.stages.of_layer[layer.name])
             chosen = fitting_rows(subject, layer, batch, now[layer.input], self._per_sample, seed)

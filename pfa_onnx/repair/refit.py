@@ -9,7 +9,7 @@ from pfa_onnx.repair.cut import Cut
 from pfa_onnx.repair.layer import LayerRepair
 from pfa_onnx.samples import Batch
 from pfa_onnx.shelf import Shelf
-from pfa_onnx.subject import Subject, batches_holding
+from pfa_onnx.subject import Subject, batches_holding, interleaved
 from pfa_onnx.walk import Swaps, Walk
 
 FEWEST_SAMPLES = 192
@@ -26,7 +26,7 @@ def refit(
 
     A layer whose fit fails on samples that it did not see gets its `fallback` instead, if there is one.
     """
-    batches = [batch for turn in zip(*sets) for batch in turn]
+    batches = interleaved(sets)
     swaps, shelf = dict(cut.silenced), Shelf(subject.memory // 8)
     original, repaired = Walk(subject.stages, batches), Walk(subject.stages, batches, swaps)
     count = 0

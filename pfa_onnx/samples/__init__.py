@@ -1,5 +1,6 @@
 """Read the user's samples, or make some up, and serve them as the model's feeds."""
 
+from pfa_onnx.samples.augment import augment
 from pfa_onnx.samples.images import PRESETS
 from pfa_onnx.samples.inputs import Feed, Input, looks_like_image
 from pfa_onnx.samples.reading import read_samples
@@ -16,6 +17,7 @@ __all__ = [
     "Input",
     "Samples",
     "apart_from",
+    "augment",
     "check_samples_path",
     "check_variety",
     "example_feed",

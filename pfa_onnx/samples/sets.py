@@ -1,6 +1,6 @@
 """A set of samples, and the batches that it is served in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from pfa_onnx.samples.inputs import Feed, Shapes, Slot, with_shapes
 from pfa_onnx.samples.masks import Padding, find_padding
-from pfa_onnx.samples.storage import Column, runs
+from pfa_onnx.samples.storage import Column, Spool, runs
 
 FEW_SCENES = 16
 SORTED_TOGETHER = 64  # few enough that the first batches are still a fair draw
@@ -24,6 +24,7 @@ class Table:
     scenes: np.ndarray  # equal for near-duplicates
     labels: np.ndarray | None = None
     trimmed: tuple[str, ...] = ()  # inputs whose last axis is cut to each batch's longest sequence
+    augmented: bool = False  # made from the user's samples, and not one of them
 
     @cached_property
     def fixed_batch(self) -> int | None:
@@ -58,9 +59,26 @@ class Batch:
     def labels(self) -> np.ndarray | None:
         return None if self.table.labels is None else self.table.labels[self.rows[: self.count]]
 
+    @property
+    def augmented(self) -> bool:
+        return self.table.augmented
+
+    @property
+    def scenes(self) -> np.ndarray:
+        return self.table.scenes[self.rows[: self.count]]
+
     def feed(self) -> Feed:
         feed = {slot.input.name: self._read(slot) for slot in self.table.slots}
         return feed | {name: np.ascontiguousarray(feed[name][..., : self._length]) for name in self.table.trimmed}
+
+    def rows_of(self, feed: Feed) -> Feed:
+        """The samples in a feed like this batch's, one row each, as `Samples.like` takes them."""
+        rows = {}
+        for slot in self.table.slots:
+            value, axis = feed[slot.input.name], slot.batch_axis
+            stacked = value[None].repeat(self.count, 0) if axis is None else np.moveaxis(value, axis, 0)
+            rows[slot.input.name] = stacked[: self.count]
+        return rows
 
     def mask(self) -> np.ndarray | None:
         """[width, tokens], True on real tokens; None if the samples are not padded sequences."""
@@ -131,6 +149,22 @@ class Samples:
 
     def trimmed(self, inputs: tuple[str, ...]) -> Samples:
         return replace(self, table=replace(self.table, trimmed=inputs))
+
+    def like(self, parts: Iterable[Mapping[str, np.ndarray]], augmented: bool = True) -> Samples:
+        """Other samples for the same inputs. Each part holds as many rows for every input."""
+        spools = {name: Spool() for name in self.table.columns}
+        numbers: dict[tuple[object, ...], int] = {}
+        kinds: list[int] = []
+        for part in parts:
+            for name, spool in spools.items():
+                spool.add(part[name])
+            shared = [part[slot.input.name][:1].tobytes() for slot in self.table.slots if slot.batch_axis is None]
+            kind = (*(part[name].shape[1:] for name in spools), *shared * (self.table.fixed_batch != 1))
+            kinds += [numbers.setdefault(kind, len(numbers))] * len(part[name])
+        columns, rows = {name: spool.column() for name, spool in spools.items()}, np.arange(len(kinds))
+        table = Table(self.table.slots, columns, np.array(kinds), -1 - rows, None, self.table.trimmed, augmented)
+        vars(table)["padding"] = self.table.padding  # not to be found again, perhaps otherwise
+        return Samples(table, rows, self.description)
 
     def batches(self, size: int) -> list[Batch]:
         """At most `size` samples to a batch, unless the model fixes its batch size.
