@@ -7,47 +7,125 @@ import signal
 import stat
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from pfa_onnx.errors import BadInput
 
 
+class _Replacement:
+    """A new file under a scratch name, and the name under which the old one waits until all new ones are in place."""
+
+    def __init__(self, path: str | os.PathLike[str], through_link: bool) -> None:
+        self.path = path
+        self.destination = Path(os.path.realpath(path)) if through_link else Path(path).absolute()
+        mark = os.urandom(6).hex() + self.destination.suffix
+        self.new, self.old = (self.destination.parent / f".{state}-{mark}" for state in ("partial", "replaced"))
+
+
+_waiting: ContextVar[tuple[list[_Replacement], ExitStack]] = ContextVar("waiting")
+
+
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
+def all_or_none() -> Iterator[None]:
+    """Hold back every `atomic_write` in the block until its end. Write a file before any that refers to it."""
+    if _waiting.get(None):
+        yield
+        return
+    replacements: list[_Replacement] = []
+    with exit_on_termination(), ExitStack() as clean_up, _waiting.set((replacements, clean_up)):
+        yield
+        _put_in_place(replacements)
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str], *, through_link: bool = True) -> Iterator[Path]:
     """Yield an empty file beside `path`, with the same suffix, which becomes `path` only if the block succeeds."""
-    with _scratch_file(path) as (scratch, destination):
-        yield scratch
-        with scratch.open("rb+") as written:
+    file = _Replacement(path, through_link)
+    with _staged(file):
+        yield file.new
+        with file.new.open("rb+") as written:
             os.fsync(written.fileno())  # some file systems report a full disk only now
-        if destination.exists():
-            shutil.copymode(destination, scratch)
-        scratch.replace(destination)
+        if file.destination.exists():
+            shutil.copymode(file.destination, file.new)
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
+def atomic_link(path: Path, target: Path) -> None:
+    link = _Replacement(path, through_link=False)
+    with _staged(link):
+        link.new.unlink()
+        link.new.symlink_to(os.path.relpath(target, path.parent.resolve()))
+
+
+def check_writable(path: str | os.PathLike[str], *, through_link: bool = True) -> None:
     """Refuse now, before the long work, a path that `atomic_write` would refuse after it."""
-    with _scratch_file(path):
+    with exit_on_termination(), _scratch(_Replacement(path, through_link)):
         pass
 
 
 @contextmanager
-def _scratch_file(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
-    destination = Path(os.path.realpath(path))  # write through a link, as open() would
-    scratch = destination.parent / f".partial-{os.urandom(6).hex()}{destination.suffix}"
+def _staged(file: _Replacement) -> Iterator[None]:
+    with all_or_none(), _blaming(file):
+        replacements, clean_up = _waiting.get()
+        clean_up.enter_context(_scratch(file))
+        yield
+        replacements.append(file)
+
+
+@contextmanager
+def _scratch(file: _Replacement) -> Iterator[None]:
     try:
-        _check_replaceable(path, destination)
-        with exit_on_termination():
-            try:
-                scratch.touch(exist_ok=False)  # not tempfile, whose files only their owner may read
-                yield scratch, destination
-            finally:
-                scratch.unlink(missing_ok=True)
+        with _blaming(file):
+            _check_replaceable(file.path, file.destination)
+            file.new.touch(exist_ok=False)  # not tempfile, whose files only their owner may read
+        yield
+    finally:
+        if os.path.lexists(file.new):
+            file.new.unlink()
+
+
+def _put_in_place(files: Sequence[_Replacement]) -> None:
+    """All old files leave before any new one comes, so that not even a kill leaves an old model with new weights."""
+    if len(files) == 1:
+        with _blaming(files[0]):
+            files[0].new.replace(files[0].destination)
+        return
+    try:
+        for file in reversed(files):
+            if os.path.lexists(file.destination):
+                with _blaming(file):
+                    _check_replaceable(file.path, file.destination)
+                    file.destination.replace(file.old)
+        for file in files:
+            with _blaming(file):
+                file.new.replace(file.destination)
+    except BaseException:
+        _put_back(files)
+        raise
+    for file in files:
+        file.old.unlink(missing_ok=True)
+
+
+def _put_back(files: Sequence[_Replacement]) -> None:
+    """The disk says how far it got: Ctrl-C can come between a rename and any note of it."""
+    for file in reversed(files):
+        if not os.path.lexists(file.new):
+            file.destination.unlink(missing_ok=True)
+    for file in files:
+        if os.path.lexists(file.old):
+            with _blaming(file, f"The old file is now {file.old}."):
+                file.old.replace(file.destination)
+
+
+@contextmanager
+def _blaming(file: _Replacement, advice: str = "Choose another place, or make room or access there.") -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        cause = error.strerror or error
-        raise BadInput(f"Cannot write {path}: {cause}. Choose another place, or make room or access there.") from error
+        raise BadInput(f"Cannot write {file.path}: {error.strerror or error}. {advice}") from error
 
 
 def _check_replaceable(path: str | os.PathLike[str], destination: Path) -> None:

@@ -1,4 +1,6 @@
+import errno
 import io
+import itertools
 import os
 import signal
 import stat
@@ -8,7 +10,7 @@ import sys
 import pytest
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.files import atomic_write, check_writable, exit_on_termination, load_function, users_code
+from pfa_onnx.files import all_or_none, atomic_write, check_writable, exit_on_termination, load_function, users_code
 from pfa_onnx.progress import Progress
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits and permissions")
@@ -55,6 +57,30 @@ with atomic_write("a.txt") as scratch:
     assert done.returncode == status
     assert message in done.stderr
     assert contents(tmp_path) == {"a.txt": "old"}
+
+
+@pytest.mark.parametrize("done", [False, True], ids=["fails", "is interrupted"])
+@pytest.mark.parametrize("rename", range(5))
+def test_old_and_new_files_never_stand_together(tmp_path, monkeypatch, rename, done):
+    old = {"data": "old", "model": "old"}
+    for name in old:
+        write(tmp_path / name, "old")
+    renames, replace = itertools.count(), os.replace
+
+    def faulty(source, destination):
+        if (now := next(renames) == rename) and not done:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(source, destination)
+        standing = {name: text for name, text in contents(tmp_path).items() if name[0] != "."}  # as a kill would leave
+        assert len(set(standing.values())) <= 1 and ("data" in standing or "model" not in standing)
+        if now:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", faulty)
+    with pytest.raises(KeyboardInterrupt if done else BadInput), all_or_none():
+        for name in ("data", "model", "report"):
+            write(tmp_path / name, "new")
+    assert contents(tmp_path) == old
 
 
 def test_signal_handlers_are_put_back(tmp_path):

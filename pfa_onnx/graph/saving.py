@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
+from onnx import ModelProto
+
 from pfa_onnx.errors import BadInput
-from pfa_onnx.files import atomic_write, check_writable
+from pfa_onnx.files import all_or_none, atomic_link, atomic_write, check_writable
 from pfa_onnx.graph.model import Model
 from pfa_onnx.graph.nodes import copied
 from pfa_onnx.graph.storage import DataFile, TemporaryFolder
@@ -15,7 +17,23 @@ MOST_EMBEDDED_BYTES = 1900 << 20  # protobuf stops at 2 GB
 
 
 def data_path(path: Path) -> Path:
-    return path.with_name(path.name + ".data")
+    """Beside the model's real file, if `path` is a link."""
+    real = Path(os.path.realpath(path))
+    return real.with_name(real.name + ".data")
+
+
+def _data_link(path: Path) -> Path | None:
+    """A model that is opened through a link looks for its data beside the link, so another link must lead on."""
+    data = data_path(path)
+    link = path.with_name(data.name)
+    if path.parent.resolve() == data.parent:
+        return None
+    if os.path.exists(link) and os.path.realpath(link) != os.path.realpath(data):
+        raise BadInput(
+            f"{path} is a link, and a model opened through it would take {link} for its weights. "
+            f"Move that file away, or give -o {os.path.realpath(path)}."
+        )
+    return link
 
 
 @contextmanager
@@ -43,26 +61,36 @@ def check_destination(path: str | os.PathLike[str], source: Model) -> None:
     """Refuse, before any work, an output that would replace one of the input's files or cannot be written."""
     path = Path(path)
     check_writable(path)
-    written = [path, data_path(path)] if source.data_files else [path]
+    written = [path, data_path(path)] if source.external_tensors else [path]
     for target in filter(os.path.exists, written):
         for own in filter(None, [source.path, *source.data_files]):
             if own.exists() and target.samefile(own):
                 what = "the input model" if own == source.path else "the input model's data file"
                 raise BadInput(f"Writing {target} would overwrite {what}. Choose another output path with -o.")
-        check_writable(target)
+    if source.external_tensors:
+        for target in filter(None, [data_path(path), _data_link(path)]):
+            check_writable(target, through_link=False)
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> Model:
-    """Write the model. One with external data gets a single data file beside it, which appears first."""
+    """Write the model. One with external data gets a single data file beside it."""
     path = Path(path)
     proto, folder = model.proto, None
-    with ExitStack() as written:
-        model_file = written.enter_context(atomic_write(path))
+    with all_or_none():
         if model.external_tensors:
-            proto, folder = copied(proto), path.parent.resolve()
-            with open(written.enter_context(atomic_write(data_path(path))), "wb") as file:
-                data = DataFile(file, data_path(path).name)
-                for tensor in Model(proto).external_tensors:
-                    tensor.CopyFrom(data.store(tensor, model.folder))
-        model_file.write_bytes(proto.SerializeToString(deterministic=True))
+            proto, folder = _with_data_saved(model, path), data_path(path).parent
+        with atomic_write(path) as scratch:
+            scratch.write_bytes(proto.SerializeToString(deterministic=True))
     return Model(proto, folder, path)
+
+
+def _with_data_saved(model: Model, path: Path) -> ModelProto:
+    proto, place = copied(model.proto), data_path(path)
+    # Not through a link: runtimes refuse data outside the model's folder, and it may be another model's.
+    with atomic_write(place, through_link=False) as scratch, open(scratch, "wb") as file:
+        data = DataFile(file, place.name)
+        for tensor in Model(proto).external_tensors:
+            tensor.CopyFrom(data.store(tensor, model.folder))
+    if link := _data_link(path):
+        atomic_link(link, place)
+    return proto

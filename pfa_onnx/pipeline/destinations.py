@@ -23,6 +23,7 @@ def check_destinations(model: Model, data: Any, options: Options) -> None:
     read |= {"--recipe": options.recipe, "--metric": options.metric, "--preprocess": options.preprocess}
     paths = {role: os.fspath(path) for role, path in read.items() if isinstance(path, str | os.PathLike)}
     taken = {os.path.realpath(re.sub(r"(?<=\.py):\w+$", "", path)): role for role, path in paths.items()}
+    taken |= {os.path.realpath(file): "the model's weights" for file in model.data_files}
     written = [("-o", output), ("--save-samples", options.save_samples), *(("--report", p) for p in options.reports)]
     for role, target in written:
         if target is not None and (other := taken.setdefault(os.path.realpath(target), role)) != role:

@@ -10,6 +10,7 @@ from onnx import helper
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Edit, check_destination, expose, in_memory, load, loading, patching, save, values
+from pfa_onnx.runtime.library import ort
 from tests.support import parse, random_feed, run, traced
 
 TEXT = "g (float[N, 32] x) => (float[N, 24] y) { h = MatMul(x, a)  r = Relu(h)  s = MatMul(r, b)  y = MatMul(s, c) }"
@@ -154,6 +155,34 @@ def test_external_data_is_edited_like_embedded_data(tmp_path, monkeypatch):
     del edited, model
     gc.collect()
     assert not folder.exists()
+
+
+@pytest.mark.parametrize("target", ["store/out.onnx", "store/v2.onnx", "v2.onnx"])
+def test_a_model_saved_through_a_link_loads_by_both_names(tmp_path, target):
+    link, model = tmp_path / "out.onnx", load(external(tmp_path / "in"))
+    (tmp_path / "store").mkdir()
+    link.symlink_to(target)
+    feed = random_feed(model)
+    for saved in (model, narrowed(model)):
+        check_destination(link, model)
+        save(saved, link)
+        onnx.checker.check_model(tmp_path / target, full_check=True)
+        for path in (link, tmp_path / target):
+            session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+            for found in (session.run(None, feed)[0], run(load(path), feed)["y"]):
+                np.testing.assert_allclose(found, run(saved, feed)["y"], atol=1e-5)
+    assert link.is_symlink()
+
+
+def test_other_weights_are_neither_overwritten_nor_taken_for_the_new_ones(tmp_path):
+    model, other = load(external(tmp_path / "in")), tmp_path / "out.onnx.data"
+    other.write_text("other weights")
+    (tmp_path / "out.onnx").symlink_to("in/out.onnx")
+    with pytest.raises(BadInput, match="for its weights"):
+        check_destination(tmp_path / "out.onnx", model)
+    (tmp_path / "plain.onnx.data").symlink_to(other)
+    onnx.checker.check_model(save(model, tmp_path / "plain.onnx").path)
+    assert other.read_text() == "other weights"
 
 
 @pytest.mark.parametrize("stage", [loading, patching])
