@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.finetune.tuned import STOPPED_EARLY, Tuned
+from pfa_onnx.finetune.tuned import STOPPED_EARLY, Tuned, first_line
+from pfa_onnx.installing import how_to_add
 
 if TYPE_CHECKING:
     from pfa_onnx.graph import Graph
@@ -19,7 +20,7 @@ __all__ = ["Tuned", "require", "train"]
 
 def require() -> None:
     if find_spec("torch") is None:
-        raise BadInput('--finetune needs torch, which is not installed. Run: pip install "pfa-onnx[finetune]"')
+        raise BadInput(f"--finetune needs torch, which is not installed. {how_to_add('finetune')}")
 
 
 def train(
@@ -36,6 +37,10 @@ def train(
     """`cut` with the best weights that `steps` steps of distillation on `fit` find, as judged on `held_out`."""
     try:
         from pfa_onnx.finetune import training
-    except KeyboardInterrupt:  # torch takes seconds to load
+
+        with runtime.limiting_threads():  # again, now that torch is loaded
+            return training.run(training.Job(original, cut, heads, fit, held_out, steps, runtime, progress, seed))
+    except KeyboardInterrupt:
         return Tuned.not_at_all(cut.model, STOPPED_EARLY, interrupted=True)
-    return training.run(training.Job(original, cut, heads, fit, held_out, steps, runtime, progress, seed))
+    except Exception as error:  # torch raises every kind, and none is worth the loss of the repaired model
+        return Tuned.not_at_all(cut.model, f"torch could not run the model: {first_line(error)}")

@@ -1,8 +1,7 @@
 """The training run: set-up, the schedule, and keeping the best state whatever happens."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +10,7 @@ from pfa_onnx.finetune.lessons import Lesson, batch_size, endless
 from pfa_onnx.finetune.network import Network, to_numpy
 from pfa_onnx.finetune.objective import Objective, shared_features
 from pfa_onnx.finetune.trainer import Trainer
-from pfa_onnx.finetune.tuned import STOPPED_EARLY, Tuned
+from pfa_onnx.finetune.tuned import Tuned, first_line
 from pfa_onnx.finetune.weights import Operands, trainable, write_back
 from pfa_onnx.graph import Graph, Layer, find_layers
 from pfa_onnx.progress import Progress
@@ -53,13 +52,8 @@ def run(job: Job) -> Tuned:
     operands, layers = trainable(job.original, job.cut), find_layers(job.cut)
     size = batch_size(job.cut, job.samples)
 
-    with _torch_settings(job.runtime.threads):
-        try:
-            trainer = _trainer(job, operands, layers, device, next(endless(job.samples, size, job.seed))[0])
-        except RuntimeError as error:
-            return Tuned.not_at_all(job.cut.model, f"torch could not run the model: {_first_line(error)}")
-        except KeyboardInterrupt:
-            return Tuned.not_at_all(job.cut.model, STOPPED_EARLY, interrupted=True)
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
+        trainer = _trainer(job, operands, layers, device, next(endless(job.samples, size, job.seed))[0])
         history = _descend(job, trainer, size) if trainer.weights else History()
 
     best = dict(zip(trainer.weights, map(to_numpy, trainer.best)))
@@ -73,8 +67,8 @@ def run(job: Job) -> Tuned:
 def _trainer(job: Job, operands: Operands, layers: Sequence[Layer], device: str, lesson: Lesson) -> Trainer:
     features = shared_features(job.original, job.cut, layers, operands)
     tensors = list(dict.fromkeys([*(head.tensor for head in job.heads), *features]))
-    student = Network(job.cut, tensors, job.runtime, device, operands)
-    teacher = Network(job.original, tensors, job.runtime, device)
+    student = Network(job.cut, tensors, job.runtime, device, operands, [lesson.feed])
+    teacher = Network(job.original, tensors, job.runtime, device, (), [lesson.feed])
     return Trainer(student, teacher, Objective(job.heads, features, teacher(lesson.feed)), lesson)
 
 
@@ -109,30 +103,14 @@ def _descend(job: Job, trainer: Trainer, size: int) -> History:
         history.interrupted = True
         if history.steps:
             check()
-    except RuntimeError as error:  # such as a batch of long sequences that does not fit in memory
-        history.failure = _first_line(error)
+    except Exception as error:  # such as a batch of long sequences that does not fit in memory
+        history.failure = first_line(error)
     return history
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
 
 
 def _schedule(step: int, steps: int) -> float:
     """Up quickly, then down in a straight line."""
     return min(1, step / max(WARM_UP * steps, 10)) * (1 - (step - 1) / steps)
-
-
-@contextmanager
-def _torch_settings(threads: int) -> Iterator[None]:
-    """A caller may use torch too, so its settings come back afterwards."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _outcome(job: Job, history: History, size: int, device: str) -> str:

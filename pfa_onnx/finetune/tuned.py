@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 STOPPED_EARLY = "it was interrupted before its first step."
 
 
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
 @dataclass(frozen=True)
 class Tuned:
     model: Model

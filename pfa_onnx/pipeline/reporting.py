@@ -13,8 +13,7 @@ from pfa_onnx.pipeline.study import Study, Trial
 from pfa_onnx.plan import MACS, PADDED_MACS, UNITS, sizes_of
 from pfa_onnx.quality import output_kinds, scaling_warning
 from pfa_onnx.recipe import Costs, Recipe
-from pfa_onnx.report import DropReport, EnergyStep, Latency, LayerReport, Report, is_page
-from pfa_onnx.runtime import describe
+from pfa_onnx.report import DropReport, EnergyStep, LayerReport, Report, is_page
 
 ENERGIES = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.999, 1.0)
 CORRELATED_FILTERS = 48
@@ -38,11 +37,7 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
         padded_macs=(padded[0], padded[1]) if padded != [before.macs, after.macs] else None,
         reach=subject.channels.reach,
         fixed=Costs(*(round(each) for each in study.costs.untouched_by(study.scope.keys)[:3])),
-        latency=Latency(
-            *timing.before_and_after(study, trial.model),
-            describe(subject.runtime),
-            {name: list(array.shape) for name, array in timing.timing_feed(study).items()},
-        ),
+        latency=timing.latency(study, trial.model),
         drop=DropReport(
             points=drop.points,
             low=drop.low,

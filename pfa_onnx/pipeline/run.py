@@ -8,6 +8,7 @@ import onnx
 
 from pfa_onnx import finetune
 from pfa_onnx.errors import CannotMeet
+from pfa_onnx.files import all_or_none
 from pfa_onnx.graph import Model, in_memory, load, save
 from pfa_onnx.moves import find_scope
 from pfa_onnx.options import SIZES, FilePath, Options
@@ -15,13 +16,13 @@ from pfa_onnx.pipeline import replay, sizing
 from pfa_onnx.pipeline.destinations import check_destinations
 from pfa_onnx.pipeline.preparation import prepare
 from pfa_onnx.pipeline.reporting import make_report
-from pfa_onnx.pipeline.retry import on_the_device
+from pfa_onnx.pipeline.retry import explaining_failures, on_the_device
 from pfa_onnx.pipeline.study import Study, Trial
 from pfa_onnx.quality import Invalid, verify
 from pfa_onnx.recipe import Recipe
 from pfa_onnx.report import Report, read_recipe, write_report
-from pfa_onnx.runtime import choose_runtime
-from pfa_onnx.samples import save_samples
+from pfa_onnx.runtime import Runtime, choose_runtime
+from pfa_onnx.samples import Samples, save_samples
 from pfa_onnx.subject import Subject
 
 
@@ -45,7 +46,24 @@ def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> 
     check_destinations(original, data, options)
     if options.recipe is not None and not isinstance(options.recipe, Recipe):
         options = replace(options, recipe=read_recipe(options.recipe))
-    subject, evidence = prepare(original, data, options, choose_runtime(options.device, options.threads))
+    runtime = choose_runtime(options.device, options.threads)
+    with runtime.limiting_threads(), explaining_failures(runtime):
+        result, report, samples = _pruned(original, data, options, runtime)
+
+    with all_or_none():
+        if options.save_samples is not None:
+            save_samples(samples, options.save_samples)
+        if options.output is not None and not options.dry_run:
+            result = save(result, options.output)
+            report = replace(report, output=str(options.output))
+        report = replace(report, seconds=time.perf_counter() - started)
+        for path in options.reports:
+            write_report(report, path)
+        return Pruned(in_memory(result) if report.output is None else result.proto, report)
+
+
+def _pruned(original: Model, data: Any, options: Options, runtime: Runtime) -> tuple[Model, Report, Samples]:
+    subject, evidence = prepare(original, data, options, runtime)
     scope = find_scope(subject, options, evidence.synthetic)
     if isinstance(options.recipe, Recipe):
         recipe, scope = replay.fitted(options.recipe, subject, scope)
@@ -58,18 +76,7 @@ def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> 
     study, trial = on_the_device(subject, search)
     trial, notes = _finished(study, trial)
     _verify(subject, trial.model)
-    report = make_report(original, study, trial, notes)
-
-    result = trial.model
-    if options.save_samples is not None:
-        save_samples(evidence.all, options.save_samples)
-    if options.output is not None and not options.dry_run:
-        result = save(result, options.output)
-        report = replace(report, output=str(options.output))
-    report = replace(report, seconds=time.perf_counter() - started)
-    for path in options.reports:
-        write_report(report, path)
-    return Pruned(in_memory(result) if report.output is None else result.proto, report)
+    return trial.model, make_report(original, study, trial, notes), evidence.all
 
 
 def _finished(study: Study, trial: Trial) -> tuple[Trial, list[str]]:

@@ -156,7 +156,7 @@ def _fast_enough(study: Study) -> Sizes:
     def real(sizes: Sizes) -> float:
         return whole / speed_up(study, study.draft(sizes)) if sizes else whole
 
-    sizes, cost = plan.meet(_planned(study, planner), real, whole / wanted / SPEED_MARGIN, slack=0.06, attempts=7)
+    sizes, cost = plan.meet(_planned(study, planner), real, whole / wanted / SPEED_MARGIN, slack=0.06, attempts=9)
     if whole / cost < wanted:
         raise CannotMeet(
             f"--speedup {wanted:g} cannot be met: too much of this model's time is spent where nothing can be cut. "

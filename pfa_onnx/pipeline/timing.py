@@ -5,11 +5,13 @@ from dataclasses import replace
 from pfa_onnx.graph import Feed, Model
 from pfa_onnx.pipeline.study import Study
 from pfa_onnx.plan import TIME, CostModel, LayerTerm
-from pfa_onnx.runtime import latencies, node_times
+from pfa_onnx.report import Latency
+from pfa_onnx.runtime import Comparison, Session, compare, describe, latencies, node_times
 from pfa_onnx.samples import example_feed
 
-REPORT_SECONDS = 0.4
-SPEEDUP_SECONDS = 1.5
+# The longest wait for a steady ratio. An idle machine gives one at once.
+REPORT_SECONDS = 3
+SPEEDUP_SECONDS = 8
 TRUST_IN_THE_PROFILE = 0.7  # it misses changes of layout, and slows the smallest layers
 
 
@@ -17,24 +19,27 @@ def timing_feed(study: Study) -> Feed:
     return example_feed(study.evidence.all, study.options.shapes)
 
 
-def before_and_after(study: Study, model: Model, seconds: float = REPORT_SECONDS) -> tuple[float, float]:
-    """Milliseconds. The two take turns, unless they are too large to be loaded together."""
+def before_and_after(study: Study, model: Model, most_seconds: float) -> Comparison:
     subject, feed = study.subject, timing_feed(study)
     models = [subject.graph.model, model]
-    turns = [models] if model.size < subject.memory / 2 else [models[:1], models[1:]]
-    before, after = (
-        time
-        for turn in turns
-        for time in latencies(
-            [subject.runtime.open(each.proto, each.folder, alone=True) for each in turn], feed, seconds
-        )
-    )
-    return before, after
+
+    def opened(model: Model) -> Session:
+        return subject.runtime.open(model.proto, model.folder, timed=True)
+
+    if model.size >= subject.memory / 2:  # too large to be loaded together, so each is loaded for its turn
+        return compare(lambda: [latencies([opened(each)], feed)[0] for each in models], most_seconds)
+    sessions = [opened(each) for each in models]
+    return compare(lambda: latencies(sessions, feed), most_seconds)
+
+
+def latency(study: Study, model: Model) -> Latency:
+    timed = before_and_after(study, model, REPORT_SECONDS)
+    shapes = {name: list(array.shape) for name, array in timing_feed(study).items()}
+    return Latency(timed.before_ms, timed.after_ms, describe(study.subject.runtime), shapes, timed.low, timed.high)
 
 
 def speed_up(study: Study, model: Model) -> float:
-    before, after = before_and_after(study, model, SPEEDUP_SECONDS)
-    return before / after
+    return before_and_after(study, model, SPEEDUP_SECONDS).speedup
 
 
 def layer_times(study: Study, model: Model) -> dict[str, float]:

@@ -42,20 +42,27 @@ def meet(
     """Sizes whose `real` cost is within `budget`, and that cost; else the nearest found.
 
     `plan` meets an aim as far as it can, and gives the cost it expects. The aim moves by as much as that proves wrong.
-    A result more than `slack` (a share) below the budget is tried again, too.
+    A result more than `slack` (a share) below the budget is tried again, too. Real costs come in steps, so an aim
+    that would pass an earlier result goes half-way between the nearest on either side.
     """
-    aim = budget
-    found: list[tuple[Sizes, float]] = []
-    for _ in range(attempts):
+    aim, met, missed = budget, 0.0, np.inf  # the highest aim that met the budget, and the lowest that did not
+    found: list[tuple[Sizes, float, float]] = []
+    for attempt in range(1, attempts + 1):
         sizes, expected = plan(aim)
-        if any(sizes == earlier for earlier, _ in found):
-            break
-        cost = real(sizes)
-        found.append((sizes, cost))
+        cost = next((cost for earlier, _, cost in found if earlier == sizes), None) or real(sizes)
+        found.append((sizes, expected, cost))
         if budget * (1 - slack) <= cost <= budget or (cost > budget and expected > aim):
             break
-        aim = expected * budget / cost * (1 - min(slack, 0.1) / 3 if slack < 1 else 0.9995 ** len(found))
-    return min(found, key=lambda pair: (pair[1] > budget, abs(pair[1] - budget)))
+        if cost > budget:
+            aim = missed = expected
+        else:
+            met = aim
+        aim *= budget / cost * (1 - min(slack, 0.1) / 3 if slack < 1 else 0.9995**attempt)
+        if not met < aim < missed:
+            aim = (met + missed) / 2
+    # Of those that meet it, the shallowest cut: a deeper one that happened to be timed nearer only loses more.
+    sizes, _, cost = min(found, key=lambda each: (each[2] > budget, each[2] if each[2] > budget else -each[1]))
+    return sizes, cost
 
 
 def guard[T](

@@ -33,6 +33,8 @@ class Latency:
     after_ms: float
     runtime: str  # its name and version, the device and the threads
     shapes: dict[str, list[int]]
+    speedup_low: float  # the range of before / after, over the parts of the time spent
+    speedup_high: float
 
 
 @dataclass(frozen=True)

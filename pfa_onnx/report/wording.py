@@ -1,5 +1,6 @@
 """The sentences and figures that the terminal and the page share. Our own words are ASCII, for any terminal."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -173,10 +174,17 @@ def _details(drop: DropReport) -> str:
 
 
 def _speed(report: Report) -> str:
-    before, after = report.latency.before_ms, report.latency.after_ms
-    if not (before > 0 and after > 0) or max(before, after) < SAME_SPEED * min(before, after):
+    """Only the digits that the timing holds, or its range if not even the first decimal does."""
+    latency = report.latency
+    if report.unchanged or not (latency.before_ms > 0 and latency.after_ms > 0):
         return "same speed"
-    return f"{before / after:.2f}x faster" if after < before else f"{after / before:.2f}x slower"
+    ratio, low, high, word = latency.before_ms / latency.after_ms, latency.speedup_low, latency.speedup_high, "faster"
+    if high < 1:
+        ratio, low, high, word = 1 / ratio, 1 / high, 1 / low, "slower"
+    if high - low > 0.1:
+        return f"{math.floor(10 * low) / 10}x to {math.ceil(10 * high) / 10}x {word if low >= 1 else 'as fast'}"
+    digits = 2 if high - low <= 0.01 else 1
+    return "same speed" if round(ratio, digits) < SAME_SPEED else f"{ratio:.{digits}f}x {word}"
 
 
 def _milliseconds(time: float) -> str:

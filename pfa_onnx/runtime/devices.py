@@ -7,7 +7,9 @@ import numpy as np
 import onnx.parser
 
 from pfa_onnx.errors import BadInput
-from pfa_onnx.runtime.sessions import FATAL_ONLY, RunError, Runtime, available_cores, ort
+from pfa_onnx.installing import how_to_add
+from pfa_onnx.runtime.library import how_to_reinstall, ort
+from pfa_onnx.runtime.sessions import FATAL_ONLY, RunError, Runtime, available_cores
 
 CUDA = "CUDAExecutionProvider"
 
@@ -23,10 +25,15 @@ def choose_runtime(device: str = "auto", threads: int | None = None) -> Runtime:
     threads = threads or available_cores()
     if device != "cpu" and _cuda_works():
         return Runtime("cuda", threads)
+    if device == "cuda" and CUDA not in ort.get_available_providers():
+        raise BadInput(
+            "--device cuda needs onnxruntime-gpu, and another build of onnxruntime is in its place. "
+            f"Use --device cpu, or change builds. {how_to_reinstall('onnxruntime-gpu[cuda,cudnn]')}"
+        )
     if device == "cuda":
         raise BadInput(
             "--device cuda needs an NVIDIA GPU, its driver and the CUDA libraries, and onnxruntime could not use them. "
-            'Check that nvidia-smi works and run pip install "pfa-onnx[cuda]", or use --device cpu.'
+            f"Use --device cpu, or check that nvidia-smi works and add the libraries.\n{how_to_add('cuda')}"
         )
     return Runtime("cpu", threads)
 

@@ -5,7 +5,8 @@ import re
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +15,47 @@ import onnx
 
 from pfa_onnx.runtime.sessions import Runtime, Session
 
-FEWEST_ROUNDS = 5
+RUNS_IN_A_TURN = 3  # the first ones find the other model's weights in the cache
+SPELL_SECONDS = 0.1
+PARTS = 4  # of the time spent, each of which gives a ratio of its own
+STEADY = 1.03  # the highest of those ratios over the lowest
 PROFILED_RUNS = 6
 QUIET_QUANTILE = 0.25  # interference only ever adds time
 PRODUCTS = re.compile("Conv|Gemm|MatMul")
 
 
-def latencies(sessions: Sequence[Session], feed: Mapping[str, Any], seconds: float = 0.5) -> list[float]:
-    """Milliseconds per run of each session. They take turns, so that a slow spell hits all alike."""
-    for session in sessions:
-        session(feed)  # the first run allocates
+@dataclass(frozen=True)
+class Comparison:
+    before_ms: float
+    after_ms: float
+    low: float  # the range of the speed-up
+    high: float
+
+    @property
+    def speedup(self) -> float:
+        return self.before_ms / self.after_ms
+
+
+def compare(spell: Callable[[], Sequence[float]], most_seconds: float) -> Comparison:
+    """Time two models, a `spell` of `latencies` at a time, until all parts of the time agree on their ratio."""
+    spells: list[Sequence[float]] = []
+    deadline = time.perf_counter() + most_seconds
+    while True:
+        spells += [spell() for _ in range(PARTS)]
+        # As the parts grow, each is likelier to hold a quiet moment for both models.
+        before, after = np.reshape(spells, (PARTS, -1, 2)).min(1).T
+        low, high = float(min(before / after)), float(max(before / after))
+        if high <= STEADY * low or time.perf_counter() >= deadline:
+            return Comparison(float(before.min()), float(after.min()), low, high)
+
+
+def latencies(sessions: Sequence[Session], feed: Mapping[str, Any]) -> list[float]:
+    """Each session's fastest run in a short spell, in milliseconds. They take turns, so all meet the same load."""
     rounds: list[list[float]] = []
-    deadline = time.perf_counter() + seconds
-    while len(rounds) < FEWEST_ROUNDS or time.perf_counter() < deadline:
-        rounds.append([_milliseconds(session, feed) for session in sessions])
-    return np.quantile(rounds, QUIET_QUANTILE, axis=0).tolist()
+    deadline = time.perf_counter() + SPELL_SECONDS
+    while not rounds or time.perf_counter() < deadline:
+        rounds.append([min(_milliseconds(session, feed) for _ in range(RUNS_IN_A_TURN)) for session in sessions])
+    return np.min(rounds, axis=0).tolist()
 
 
 def _milliseconds(session: Session, feed: Mapping[str, Any]) -> float:
@@ -73,7 +100,7 @@ def _profile(
 ) -> list[tuple[str, str, float]]:
     """The name, operator and milliseconds of each kernel, in the order they run."""
     with tempfile.TemporaryDirectory() as scratch:
-        session = runtime.open(proto, folder, alone=True, profile=Path(scratch) / "profile")
+        session = runtime.open(proto, folder, timed=True, profile=Path(scratch) / "profile")
         for _ in range(PROFILED_RUNS):
             session(feed)
         events = json.loads(Path(session.raw.end_profiling()).read_bytes())

@@ -22,5 +22,5 @@ assert "torch" not in sys.modules
 
 def test_without_torch_the_message_has_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(BadInput, match=r'pip install "pfa-onnx\[finetune\]"'):
+    with pytest.raises(BadInput, match=r"pip install .*\.\[finetune\]"):
         finetune.require()

@@ -7,6 +7,7 @@ from tests.support import RUNTIME, parse, random_feed, run, traced
 
 pytest.importorskip("torch")
 from pfa_onnx.finetune.network import Network, to_numpy
+from pfa_onnx.finetune.operators.registry import OPERATORS
 
 NUMBERS = {"one": 1, "half": 0.5, "root": 2**0.5, "three": 3, "six": 6, "zero": 0, "a": 0.044715, "b": 0.7978845608}
 WEIGHTS = {"w": (4, 4), "bias": (4,), **{name: np.float32(value) for name, value in NUMBERS.items()}}
@@ -63,3 +64,23 @@ def test_what_torch_lacks_runs_in_onnxruntime_without_a_gradient(body):
     network, output = checked(body, trained=["w"])
     assert len(network.foreign_operators) == 1
     assert not output.requires_grad
+
+
+def refuse(x):
+    raise ValueError
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [lambda x: x.abs(), lambda x: x.relu()[:, :1], lambda x: x.relu() + (len(x) != 2), lambda x: x / 0, refuse],
+    ids=["values", "shape", "at another size", "not finite", "failure"],
+)
+def test_only_the_node_that_differs_from_onnxruntime_is_left_to_it(monkeypatch, wrong):
+    monkeypatch.setitem(OPERATORS, "Relu", wrong)
+    network, _ = checked("r = Relu(h) y = Tanh(r)")
+    assert network.foreign_operators == ["Relu"]
+
+
+def test_an_output_that_nothing_reads_costs_no_gradient():
+    body = "s = Constant<value_ints=[-1, 1, 4]>() r = Reshape(h, s) p, i = MaxPool<kernel_shape=[1]>(r) y = Flatten(p)"
+    assert checked(body, trained=["w"])[1].requires_grad

@@ -45,6 +45,9 @@ POOLS = [
     {"kernel_shape": [2, 2], "strides": [2, 2]},
     {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1], "ceil_mode": 1},
     {"kernel_shape": [3, 2], "pads": [0, 0, 1, 1]},
+    {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [0, 0, 1, 1], "ceil_mode": 1},
+    {"kernel_shape": [3, 3], "strides": [2, 3], "pads": [1, 0, 2, 1], "ceil_mode": 1},
+    {"kernel_shape": [3, 3], "pads": [2, 2, 2, 2]},
     {"kernel_shape": [3, 3], "strides": [2, 2], "auto_pad": "SAME_UPPER"},
 ]
 POSITIONS = ["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
@@ -87,6 +90,7 @@ CASES = [
     case("LayerNormalization", X, *FOUR[:2], epsilon=1e-6),
     case("RMSNormalization", X, FOUR[0], opset=23),
     case("InstanceNormalization", MAP, *FOUR[:2]),
+    case("InstanceNormalization", normal(1, 4, 1, 1) / 100, *FOUR[:2], epsilon=1e-3),
     case("GroupNormalization", MAP, *FOUR[:2], opset=21, num_groups=2),
     case("Shape", MAP, start=1, end=-1),
     case("ConstantOfShape", ints(2, 3), value=numpy_helper.from_array(ints(5))),

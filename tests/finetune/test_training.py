@@ -192,6 +192,14 @@ def test_an_interruption_before_the_first_step_keeps_the_repair(monkeypatch, mom
     assert tuned.model is pair.cut.model and tuned.interrupted and "interrupted" in tuned.notes[0]
 
 
+@pytest.mark.parametrize("moment", ["__init__", "find_rate"])
+def test_any_failure_before_the_first_step_keeps_the_repair(monkeypatch, moment):
+    monkeypatch.setattr(f"pfa_onnx.finetune.trainer.Trainer.{moment}", lambda *_: [][0])
+    pair = mlp()
+    tuned = pair.train()
+    assert tuned.model is pair.cut.model and "out of range" in tuned.notes[0]
+
+
 def test_a_failure_of_torch_midway_keeps_the_best_state():
     def fail():
         raise RuntimeError("out of memory\nand a long story")

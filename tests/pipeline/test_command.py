@@ -1,6 +1,9 @@
 """The command, from its arguments to the files on disk."""
 
+import errno
+import itertools
 import json
+import os
 
 import numpy as np
 import onnx
@@ -90,3 +93,22 @@ def test_an_interrupt_leaves_nothing(folder, monkeypatch):
     monkeypatch.setattr("os.fsync", interrupted)
     assert main(["m.onnx", "--data", "s.npy", "--energy", "0.9"]) == 130
     assert not written(folder)
+
+
+@pytest.mark.parametrize("failing", range(4), ids=["samples", "weights", "model", "report"])
+def test_a_full_disk_changes_no_file(folder, monkeypatch, capsys, failing):
+    onnx.save(cnn(), "m.onnx", save_as_external_data=True, location="m.data")
+    for name in ("o.npz", "o.onnx.data", "o.onnx", "o.json"):
+        (folder / name).write_text("old")
+    before, writes = {file: file.read_bytes() for file in folder.iterdir()}, itertools.count()
+
+    def fsync(descriptor):
+        ours = any(os.path.samestat(os.fstat(descriptor), file.stat()) for file in folder.iterdir())
+        if ours and next(writes) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", fsync)
+    line = "m.onnx --data s.npy --energy 0.9 -o o.onnx --report o.json --save-samples o.npz"
+    assert main(line.split()) == 2
+    assert "No space left" in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before

@@ -201,10 +201,10 @@ def test_a_branch_that_adds_next_to_nothing_goes():
 
 
 def test_speedup_is_confirmed_on_the_clock(monkeypatch):
-    def by_weights(study, model, seconds=0):
-        return parameters(MODEL), parameters(model.proto)
+    def by_weights(study, model):
+        return parameters(MODEL) / parameters(model.proto)
 
-    monkeypatch.setattr("pfa_onnx.pipeline.timing.before_and_after", by_weights)
+    monkeypatch.setattr("pfa_onnx.pipeline.sizing.speed_up", by_weights)
     assert parameters(prune(MODEL, IMAGES, speedup=1.5).model) <= parameters(MODEL) / 1.5
     with pytest.raises(CannotMeet, match=r"nearest that can is --speedup \d"):
         prune(MODEL, IMAGES, speedup=1e6)

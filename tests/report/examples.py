@@ -58,7 +58,7 @@ def example(depth=6, narrowest=16, **changes):
         padded_macs=None,
         reach=0.9,
         fixed=Costs(80_000, 40_000, 160_000),
-        latency=Latency(3.0, 2.0, "onnxruntime 1.32 on the CPU, 2 threads", {"image": [1, 3, 32, 32]}),
+        latency=Latency(3.0, 2.0, "onnxruntime 1.32 on the CPU, 2 threads", {"image": [1, 3, 32, 32]}, 1.498, 1.503),
         drop=DropReport(0.75, 0.25, 1.25, None, "top-1 accuracy", 2.5, 256, False, 93.0, 92.25, {"cosine": 0.99}),
         outputs={"logits": "classes"},
         samples="1,024 samples from calibration.npz, from -2.1 to 2.6",

@@ -18,8 +18,24 @@ def flowing(report):
 def test_the_first_line_is_the_outcome():
     report = example()
     assert all(part in first_line(report) for part in ("net.onnx", "50%", "25%", "1.50x faster", "0.75 points lost"))
-    assert "1.50x slower" in first_line(replace(report, latency=replace(report.latency, after_ms=4.5)))
     assert "0.50 points gained" in first_line(replace(report, drop=replace(report.drop, points=-0.5)))
+
+
+@pytest.mark.parametrize(
+    ("low", "ratio", "high", "shown"),
+    [
+        (1.648, 1.652, 1.655, "1.65x faster"),
+        (1.62, 1.66, 1.68, "1.7x faster"),
+        (1.39, 1.65, 2.89, "1.3x to 2.9x faster"),
+        (0.665, 0.667, 0.668, "1.50x slower"),
+        (0.49, 0.6, 0.7, "1.4x to 2.1x slower"),
+        (0.85, 1.1, 1.25, "0.8x to 1.3x as fast"),
+        (0.98, 1.01, 1.04, "same speed"),
+    ],
+)
+def test_the_speed_up_has_only_the_digits_that_hold(low, ratio, high, shown):
+    latency = replace(example().latency, before_ms=ratio, after_ms=1, speedup_low=low, speedup_high=high)
+    assert f": {shown}," in first_line(replace(example(), latency=latency))
 
 
 def test_a_warning_and_a_no_op_are_on_the_first_line():

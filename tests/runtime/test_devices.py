@@ -5,6 +5,8 @@ import pytest
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.runtime import Runtime, choose_runtime, describe
+from pfa_onnx.runtime.devices import CUDA
+from pfa_onnx.runtime.library import ort
 
 
 def test_the_choice_prints_nothing():
@@ -13,10 +15,11 @@ def test_the_choice_prints_nothing():
     assert result.stdout + result.stderr == b""
 
 
-def test_cuda_without_a_gpu_says_what_to_install():
-    if choose_runtime("auto", 1).device == "cuda":
-        pytest.skip("this machine has a GPU")
-    with pytest.raises(BadInput, match=r"pfa-onnx\[cuda\]"):
+@pytest.mark.parametrize(("providers", "mend"), [([CUDA], r"install .*\.\[cuda\]"), ([], "install .*onnxruntime-gpu")])
+def test_cuda_that_cannot_run_says_what_to_install(monkeypatch, providers, mend):
+    monkeypatch.setattr("pfa_onnx.runtime.devices._cuda_works", lambda: False)
+    monkeypatch.setattr(ort, "get_available_providers", lambda: providers)
+    with pytest.raises(BadInput, match=mend):
         choose_runtime("cuda", 1)
 
 

@@ -161,7 +161,7 @@ def rms_norm(x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, st
 
 @register("InstanceNormalization")
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5) -> Tensor:
-    return functional.group_norm(x, x.shape[1], scale, bias, epsilon)
+    return group_norm(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
 
 
 @register("GroupNormalization")
@@ -170,4 +170,4 @@ def group_norm(
 ) -> Tensor:
     # Before opset 21 there was one scale and one bias for each group.
     scale, bias = (values.repeat_interleave(x.shape[1] // len(values)) for values in (scale, bias))
-    return functional.group_norm(x, num_groups, scale, bias, epsilon)
+    return torch.group_norm(x, num_groups, scale, bias, epsilon)  # functional.group_norm refuses groups of one value

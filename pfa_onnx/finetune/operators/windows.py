@@ -24,6 +24,15 @@ class Window:
         sides = [side for pair in zip(self.before[::-1], self.after[::-1]) for side in pair]
         return functional.pad(x, sides, value=value)
 
+    def pools_can_pad(self, kernel: Sizes) -> bool:
+        """torch's pools pad both sides alike, and by at most half a kernel."""
+        return self.before == self.after and all(2 * side <= width for side, width in zip(self.before, kernel))
+
+    def starting_inside(self, x: Tensor, pooled: Tensor) -> Tensor:
+        """Without the windows that `ceil_mode` starts in the padding after `x`, which torch took for data."""
+        counts = [math.ceil((size + side) / step) for size, side, step in zip(x.shape[2:], self.before, self.strides)]
+        return pooled[..., *map(slice, counts)]
+
 
 def _window(x: Tensor, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str) -> Window:
     rank = len(kernel)
@@ -90,9 +99,10 @@ def max_pool(
     auto_pad: str = "NOTSET",
 ) -> Tensor:
     window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    x, padding = (x, window.before) if window.before == window.after else (window.padded(x, -math.inf), 0)
+    padded, padding = (x, window.before) if window.pools_can_pad(kernel_shape) else (window.padded(x, -math.inf), 0)
     function = getattr(functional, f"max_pool{x.ndim - 2}d")
-    return function(x, kernel_shape, window.strides, padding, window.dilations, bool(ceil_mode))
+    pooled = function(padded, kernel_shape, window.strides, padding, window.dilations, bool(ceil_mode))
+    return window.starting_inside(x, pooled)
 
 
 @register("AveragePool")
@@ -111,9 +121,10 @@ def average_pool(
 
     def pool(values: Tensor, padding: Sizes | int = 0) -> Tensor:
         function = getattr(functional, f"avg_pool{x.ndim - 2}d")
-        return function(values, kernel_shape, window.strides, padding, bool(ceil_mode), bool(count_include_pad))
+        pooled = function(values, kernel_shape, window.strides, padding, bool(ceil_mode), bool(count_include_pad))
+        return window.starting_inside(x, pooled)
 
-    if window.before == window.after:
+    if window.pools_can_pad(kernel_shape):
         return pool(x, window.before)
     mean = pool(window.padded(x))
     return mean if count_include_pad else mean / pool(window.padded(torch.ones_like(x[:1, :1])))
