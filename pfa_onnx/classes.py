@@ -10,7 +10,7 @@ from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Edit, Graph, Layer, Model, cut_layer, expose
 from pfa_onnx.limits import FEWEST_SAMPLES
 from pfa_onnx.quality import Head
-from pfa_onnx.runtime import RunError, Runtime
+from pfa_onnx.runtime import RunError
 from pfa_onnx.samples import Samples
 
 CHOOSERS = {"Softmax", "LogSoftmax", "ArgMax"}
@@ -124,7 +124,7 @@ def _compare(graph: Graph, narrowed: Model, heads: Sequence[Head], classes: Sequ
     """What follows the last layer is not understood node by node, so the result is run beside the original."""
     models = [expose(model, [head.tensor for head in heads]) for model in (graph.model, narrowed)]
     try:
-        sessions = [Runtime().open(model.proto, model.folder, optimize=False, alone=True) for model in models]
+        sessions = [graph.runtime.open(model.proto, model.folder, optimize=False, alone=True) for model in models]
         runs = [[session(feed) for session in sessions] for feed in graph.probing_feeds]
     except RunError as error:
         raise BadInput(f"What follows the model's last layer needs all its classes ({error}). {INSTEAD}") from error

@@ -11,7 +11,7 @@ from pfa_onnx.moves import filters, principal
 from pfa_onnx.moves.filters import Order
 from pfa_onnx.moves.principal import Principal
 from pfa_onnx.moves.scope import Scope
-from pfa_onnx.observe import Observation
+from pfa_onnx.observe import Observation, by_channel
 from pfa_onnx.options import Options
 from pfa_onnx.plan import BRANCH, RANK, TARGETS, UNITS, Key, Move
 from pfa_onnx.plan.targets import thinned
@@ -93,6 +93,7 @@ class Catalogue:
     def made_up(self, removed: Mapping[str, np.ndarray], layer: Layer) -> Weights:
         """The layer's weights, with the inputs that stay standing in for those that the `removed` units gave it."""
         seen = self.observation.inputs.get(layer.name) if self.options.repair else None
+        seen = seen and by_channel(layer, self.subject.groups_read[layer.name], seen)
         lost = self.subject.lost_inputs(layer, removed)
         return filters.without_inputs(layer, read_weights(self.subject.graph, layer), seen, lost)
 

@@ -5,7 +5,7 @@ that window at several shifts, which are treated as further outputs. For a 3×3 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -16,6 +16,7 @@ from pfa_onnx.graph import Layer, Weights
 from pfa_onnx.shelf import Shelf, Shelved
 
 WIDEST_PLAIN_FLATTEN = 2048
+ROWS_PER_INPUT = 2
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ def kernel_blocks(layer: Layer) -> list[Block]:
 
 
 def flattened_map(layer: Layer, read: Sequence[Group]) -> list[Block] | None:
-    """A wide dense layer's inputs by position, if they are feature maps laid end to end."""
+    """A dense layer's inputs by position, if they are feature maps laid end to end."""
     spans = [group.reads[layer.name] for group in read if not group.heads]
-    if layer.kernel or layer.in_channels <= WIDEST_PLAIN_FLATTEN or len({span.shape[1] for span in spans}) != 1:
+    if layer.kernel or len({span.shape[1] for span in spans}) != 1:
         return None
     columns = np.concatenate(spans).T
     if columns.size != layer.in_channels or len(columns) == 1:
@@ -73,6 +74,18 @@ class Inputs:
     rows: int
     output_variance: np.ndarray  # per filter, as far as the windows tell
     worth: np.ndarray  # per filter: what its squared error counts for. With the variances, these add up to 1
+
+
+def by_channel(layer: Layer, read: Sequence[Group], seen: Inputs) -> Inputs:
+    """Where a flattened map has too few rows for all its inputs, its positions serve as further rows."""
+    blocks = flattened_map(layer, read)
+    if blocks is None or len(seen.blocks[0].columns) > 1 or seen.rows >= ROWS_PER_INPUT * layer.in_channels:
+        return seen
+    columns, whole, means = blocks[0].columns, seen.covariances[0](), seen.means[0][blocks[0].columns]
+    covariance = whole[columns[:, :, None], columns[:, None]].mean(0)
+    return replace(
+        seen, blocks=blocks, covariances=[lambda: covariance], means=[means.mean(0)], rows=seen.rows * len(columns)
+    )
 
 
 def summarize(

@@ -85,7 +85,8 @@ def observe(subject: Subject, sets: Sequence[Sequence[Batch]], readers: Collecti
 
 
 def _layout(subject: Subject, layer: Layer) -> list[Block]:
-    return inputs.flattened_map(layer, subject.groups_read[layer.name]) or inputs.kernel_blocks(layer)
+    wide = layer.in_channels > inputs.WIDEST_PLAIN_FLATTEN
+    return (wide and inputs.flattened_map(layer, subject.groups_read[layer.name])) or inputs.kernel_blocks(layer)
 
 
 def _rows_wanted(columns: int) -> int:

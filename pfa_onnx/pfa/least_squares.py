@@ -13,7 +13,7 @@ EXACT, EXACT_RIDGE = 2e-3, 1e-4  # a fit that leaves under this share of its tar
 QUIET_SHARE = 1e-6  # of the mean variance: inputs quieter than this get no large weights
 TRACE_VECTORS = 8
 MOST_RIDGES = 4
-# Of a fit's step beyond the safe change, other samples bear out some share. At a half, the whole step gains nothing.
+# Of a fit's step, other samples bear out some share. At a half, the whole step gains nothing.
 BORNE_OUT = (0.5, 0.85)  # the shares at which none of the step is taken, and all of it
 WIDE_RIDGE = 0.1
 WIDE_QUIET_SHARE = 0.1  # with few rows, many inputs only seem quiet
@@ -76,25 +76,23 @@ def make_up(weight: np.ndarray, covariance: np.ndarray, rows: int, lost: np.ndar
 
 
 class _Check:
-    """Tests a fit on rows that it never saw, against a `safe` change of the weights and its `offset`."""
+    """Tests a fit on rows that it never saw, against no change at all."""
 
-    def __init__(self, safe: np.ndarray, offset: np.ndarray, fit: Fit, centred: bool) -> None:
-        self._safe, self._offset = safe, offset
-        self._step, self._origin = fit.change - safe, (fit.mean * centred).astype(safe.dtype)
+    def __init__(self, fit: Fit, centred: bool) -> None:
+        self._change, self._origin = fit.change, (fit.mean * centred).astype(fit.change.dtype)
         self._borne_out = self._claimed = 0.0
 
     def add(self, rows: np.ndarray, weight: float) -> None:
-        inputs, targets = np.split(rows - self._origin, [self._safe.shape[1]], axis=1)
-        claim = inputs @ self._step.T
-        self._borne_out += weight * float(np.vdot(claim, targets - inputs @ self._safe.T))
+        inputs, targets = np.split(rows - self._origin, [self._change.shape[1]], axis=1)
+        claim = inputs @ self._change.T
+        self._borne_out += weight * float(np.vdot(claim, targets))
         self._claimed += weight * float(np.vdot(claim, claim))
 
     def tempered(self, fit: Fit) -> Fit:
         """The offset goes back with the weights: the old mean around a weaker signal is worse than neither."""
         trust = float(np.interp(self._borne_out / (self._claimed or 1), BORNE_OUT, (0, 1)))
-        inputs, targets = np.split(fit.mean, [self._safe.shape[1]])
-        targets = trust * targets + (1 - trust) * (self._safe @ inputs + self._offset)
-        return Fit(trust * fit.change + (1 - trust) * self._safe, np.append(inputs, targets), fit.metric)
+        inputs, targets = np.split(fit.mean, [self._change.shape[1]])
+        return Fit(trust * fit.change, np.append(inputs, trust * targets), fit.metric)
 
 
 class Regression:
@@ -110,12 +108,12 @@ class Regression:
         if self._check:
             self._check.add(rows, weight)
 
-    def check_against(self, safe: np.ndarray, offset: np.ndarray) -> None:
-        """The rows still to come are of other samples. If the fit so far fails on them, `fit` falls back to `safe`.
+    def start_checking(self) -> None:
+        """The rows still to come are of other samples. As far as the fit so far fails on them, `fit` changes nothing.
 
         The rows of one image are alike, so thousands of them can look like ample evidence for what holds in a few.
         """
-        self._check = _Check(safe, offset, self.fit(), self._centred)
+        self._check = _Check(self.fit(), self._centred)
 
     def fit(self) -> Fit:
         """The ridge follows the evidence: what the inputs cannot explain over what they can, times inputs per row.

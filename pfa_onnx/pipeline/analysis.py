@@ -13,7 +13,7 @@ from pfa_onnx.moves import cost_model, find_scope, recipe_floors
 from pfa_onnx.observe import Observation, observe
 from pfa_onnx.options import FilePath, Options
 from pfa_onnx.pipeline.preparation import prepare
-from pfa_onnx.pipeline.retry import on_the_device
+from pfa_onnx.pipeline.retry import explaining_failures, on_the_device
 from pfa_onnx.plan import TARGETS, CostModel, sizes_of
 from pfa_onnx.recipe import Costs, Recipe
 from pfa_onnx.runtime import choose_runtime
@@ -47,12 +47,14 @@ class Analysis:
 
 def analyze(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> Analysis:
     """Observe `model` on `data`, as `prune` would with the same keywords. Pass it a recipe to cut the model."""
-    options = Options(**given | {"specialize": True})  # a spectrum is that of the samples alone
-    subject, evidence = prepare(load(model), data, options, choose_runtime(options.device, options.threads))
-    scope = find_scope(subject, options, evidence.synthetic)
+    options = Options(**given)
+    runtime = choose_runtime(options.device, options.threads)
 
     def look(subject: Subject) -> Observation:
         return observe(subject, [subject.batches(each) for each in evidence.fit], (), Shelf(subject.memory // 4))
 
-    costs = cost_model(subject, scope.branches, TARGETS[options.target])
-    return Analysis(on_the_device(subject, look), scope.groups, costs)
+    with runtime.limiting_threads(), explaining_failures(runtime):
+        subject, evidence = prepare(load(model), data, options, runtime)
+        scope = find_scope(subject, options, evidence.synthetic)
+        costs = cost_model(subject, scope.branches, TARGETS[options.target])
+        return Analysis(on_the_device(subject, look), scope.groups, costs)

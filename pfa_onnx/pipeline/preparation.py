@@ -80,16 +80,19 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
         raise BadInput(f"The model does not run at the sizes of --shape: {failure}\nGive sizes that it takes.")
     inputs = trimmable_inputs(subject, fit)
     as_labelled = replace(given, rows=samples.rows)  # saved for a later run, they need the original's class numbers
-    return subject, _evidence(subject, as_labelled, fit.trimmed(inputs), held_out.trimmed(inputs), options.specializes)
+    return subject, Evidence(as_labelled, [fit.trimmed(inputs)], [held_out.trimmed(inputs)])
 
 
-def _evidence(subject: Subject, given: Samples, fit: Samples, held_out: Samples, specialize: bool) -> Evidence:
-    layers = list(subject.layers.values())
+def widened(subject: Subject, evidence: Evidence, specialize: bool) -> Evidence:
+    """With the scaling checked and, unless the model is to `specialize`, with samples for what the user's lack."""
+    if evidence.synthetic:
+        return evidence
+    (fit,), (held_out,), layers = evidence.fit, evidence.held_out, list(subject.layers.values())
     scalings = check_scaling(subject.graph, layers, subject.heads, subject.batches(held_out), subject.runtime)
     if specialize:
-        return Evidence(given, [fit], [held_out], scalings=replace(scalings, plausible=()))
+        return replace(evidence, scalings=replace(scalings, plausible=()))
     sides = [[each, *rescaled(subject, each, scalings.plausible)] for each in (fit, held_out)]
-    return Evidence(given, sides[0], sides[1], augmented=augmented(subject, fit, held_out), scalings=scalings)
+    return Evidence(evidence.all, sides[0], sides[1], augmented=augmented(subject, fit, held_out), scalings=scalings)
 
 
 def _read(model: Model, data: Any, options: Options) -> tuple[Samples, Samples | None]:
@@ -133,6 +136,9 @@ def examine(model: Model, samples: Samples, options: Options, runtime: Runtime) 
     feeds = (batch.feed() for batch in samples[:TRACE_CANDIDATES].batches(4))
     feedback = find_feedback(graph, runtime)
     heads = find_heads(graph, layers, feeds, runtime, options.outputs, feedback.values())
+    if options.labels is not None or options.classes is not None:  # these settle a doubt: it is a classifier
+        scores = {head.tensor for head in heads if head.kind == "classes"}
+        heads = [head for head in heads if head.kind == "classes" or head.tensor not in scores]
     return Subject(
         graph,
         first.width,

@@ -50,6 +50,10 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
             before=drop.before,
             after=drop.after,
             details=drop.details,
+            estimated=drop.estimated,
+            worst=drop.worst,
+            augmented=len(evidence.augmented[1]) if evidence.augmented and options.metric is None else 0,
+            scalings=list(evidence.scalings.plausible) if options.metric is None else [],
         ),
         outputs=output_kinds(subject.graph.outputs, subject.heads),
         samples=_samples(study),
@@ -83,7 +87,7 @@ def _notes(study: Study, name: str) -> list[str]:
     if study.evidence.synthetic:
         notes.append(
             "Real accuracy was not measured. With real samples the guard can measure it, and cut more: "
-            f"python -m pfa_onnx {shlex.quote(name)} --data samples.npz --kl"
+            f"pfa-onnx {shlex.quote(name)} --data samples.npz --kl"
         )
     if (classes := study.options.classes) is not None:
         notes.append(f"The output now holds these classes, in this order: {', '.join(map(str, classes))}.")

@@ -14,11 +14,11 @@ from pfa_onnx.moves import find_scope
 from pfa_onnx.options import SIZES, FilePath, Options
 from pfa_onnx.pipeline import replay, sizing
 from pfa_onnx.pipeline.destinations import check_destinations
-from pfa_onnx.pipeline.preparation import prepare
+from pfa_onnx.pipeline.preparation import prepare, widened
 from pfa_onnx.pipeline.reporting import make_report
 from pfa_onnx.pipeline.retry import explaining_failures, on_the_device
 from pfa_onnx.pipeline.study import Study, Trial
-from pfa_onnx.quality import Invalid, verify
+from pfa_onnx.quality import Invalid, in_order, verify
 from pfa_onnx.recipe import Recipe
 from pfa_onnx.report import Report, read_recipe, write_report
 from pfa_onnx.runtime import Runtime, choose_runtime
@@ -70,7 +70,7 @@ def _pruned(original: Model, data: Any, options: Options, runtime: Runtime) -> t
         options = replace(options, recipe=recipe)
 
     def search(subject: Subject) -> tuple[Study, Trial]:
-        study = Study(subject, evidence, scope, options)
+        study = Study(subject, widened(subject, evidence, options.specializes), scope, options)
         return study, sizing.answer(study)
 
     study, trial = on_the_device(subject, search)
@@ -93,16 +93,18 @@ def _fine_tuned(study: Study, trial: Trial) -> tuple[Trial, list[str], bool]:
     subject, options = study.subject, study.options
     if trial.model is subject.graph.model:
         return trial, ["Nothing was fine-tuned, as nothing was cut."], False
+    if not (heads := in_order(subject.heads)):
+        return trial, ["Nothing was fine-tuned, as the model sorts its answers, so that they do not pair up."], False
     cut, sets = study.traced(trial.model), (study.evidence.fit[0], study.evidence.held_out[0])
     tuned = finetune.train(
-        subject.graph, cut, subject.heads, *sets, options.finetune, subject.runtime, subject.progress, subject.seed
+        subject.graph, cut, heads, *sets, options.finetune, subject.runtime, subject.progress, subject.seed
     )
     notes = list(tuned.notes)
     if options.labels is not None and options.eval_data is not None:
         notes.append("The labels belong to --eval-data, so they were not trained on.")
     if tuned.best_step:
         after = study.judge(trial.recipe, tuned.model)
-        if after.drop.points <= trial.drop.points:
+        if after.drop.points <= trial.drop.points and after.strain <= max(1, trial.strain):
             return after, [*notes, f"Before fine-tuning, the drop was {trial.drop.points:.2f}."], tuned.interrupted
         notes.append(f"That step had the lowest loss but a larger drop, {after.drop.points:.2f}, so the repair stays.")
     return trial, notes, tuned.interrupted

@@ -169,8 +169,9 @@ def within_limit(study: Study, trial: Trial, interrupted: bool) -> Trial:
     """A size that the user chose is refused if it loses more than they allow, unless the guard finds one as small."""
     if trial.strain <= 1:
         return trial
-    options = study.options
-    message = f"That size loses {trial.drop.points:.3g} points, and --max-drop allows {options.drop_limit:g}."
+    options, drop = study.options, trial.drop
+    bound = f", or up to {drop.high:.3g}" if drop.points < drop.high < math.inf else ""
+    message = f"That size loses {drop.points:.3g} points{bound}, and --max-drop allows {options.drop_limit:g}."
     if interrupted:  # the user wants no further search
         message = f"Fine-tuning was interrupted. {message}"
     elif options.asked in (*MEASURES, "speedup") and not options.paper:
@@ -180,6 +181,6 @@ def within_limit(study: Study, trial: Trial, interrupted: bool) -> Trial:
             return nearest
         asked = options.asked if options.asked in MEASURES else "macs"
         message += f" The nearest found within it is --{asked} {_spelled(measure, cost, whole)}."
-    allowing = f"--max-drop {math.ceil(10 * trial.drop.points) / 10:g}" if trial.drop.points < 99 else "--max-drop off"
+    allowing = f"--max-drop {math.ceil(10 * drop.high) / 10:g}" if drop.high < 99 else "--max-drop off"
     leaving = "the size and --method paper" if options.paper else "the size"
     raise CannotMeet(f"{message}\nLeave out {leaving} to get the smallest model within the limit, or give {allowing}.")

@@ -151,10 +151,11 @@ class Study:
             swaps = {name: partial(self.catalogue.at_rank, name, rank) for name, rank in recipe.ranks.items()}
             return self.judge(recipe, build(subject, cut, swaps))
         rows = ROWS_PER_INPUT.get(self.options.asked or "", ROWS_PER_INPUT_OTHERWISE)
-        plain = self.judge(recipe, build(subject, cut, refit(subject, self.fit, cut, rows)))
+        prior = partial(self.catalogue.made_up, cut.units)
+        plain = self.judge(recipe, build(subject, cut, refit(subject, self.fit, cut, rows, prior)))
         if plain.drop.points <= DEEP_DROP:
             return plain
-        wary = refit(subject, self.fit, cut, rows, fallback=partial(self.catalogue.made_up, cut.units))
+        wary = refit(subject, self.fit, cut, rows, prior, wary=True)
         return min(plain, self.judge(recipe, build(subject, cut, wary)), key=lambda trial: trial.drop.points)
 
     def judge(self, recipe: Recipe, model: Model) -> Trial:

@@ -5,35 +5,42 @@ So both models' logits are softened until near misses count too, each by its own
 change no answer. The factors below were chosen against true drops on the benchmark.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import softmax
 
 from pfa_onnx.quality.rows import Rows
 
 ANSWER_MARGIN = 3.0  # what the mean margin is scaled to
-STEP_MARGIN = 8.0  # the same for the steps of a line, whose doubts multiply
+SUREST_MARGIN = 6.0  # a model that is surer than this is overconfident, or was trained on the samples
+STEP_MARGIN = 8.0  # what it is scaled to for the steps of a line, whose doubts multiply
 FEWEST_POSITIONS = 64  # a class with fewer in all samples is too small for its IoU to mean anything
 
 
-def answers_lost(rows: Rows, values: np.ndarray) -> np.ndarray:
-    """For each row, from 0 to 1."""
-    return _distance(*(_softened(each, ANSWER_MARGIN, rows.weight) for each in (rows.values, values)))
+def answers_lost(rows: Rows, values: np.ndarray) -> Iterator[np.ndarray]:
+    """For each row, from 0 to 1: softened, and then about as sure as the original is, if that is surer."""
+    own = min(_mean_margin(rows.values, rows.weight), SUREST_MARGIN)
+    for margin in [ANSWER_MARGIN] + [own] * (own > ANSWER_MARGIN):
+        before, after = (_softened(each, margin, rows.weight) for each in (rows.values, values))
+        yield _distance(before, after) + _lean(rows, before, after)
 
 
-def rare_answers_lost(rows: Rows, values: np.ndarray) -> np.ndarray:
-    """For each row, what a lean towards the common classes costs; negative for a gain.
+def _lean(rows: Rows, before: np.ndarray, after: np.ndarray) -> np.ndarray | float:
+    """For each row, what a lean towards some classes costs.
 
-    Between even classes, what one loses at their border the other gains. A rare class loses more than that, and at once.
+    Between even classes, what one loses at their border the other gains. A rare class loses recall at once when the
+    border moves in, and precision when it moves out.
     """
     if rows.classes is not None or rows.unbalanced is None:
-        return np.zeros(len(values))
+        return 0
     answers = rows.answers(rows.values)
-    found = np.bincount(answers, rows.unbalanced * (rows.weight > 0), values.shape[1])
-    worth = np.bincount(answers, rows.weight, values.shape[1]) / np.maximum(found, 1e-30)
+    found = np.bincount(answers, rows.unbalanced * (rows.weight > 0), before.shape[1])
+    worth = np.bincount(answers, rows.weight, before.shape[1]) / np.maximum(found, 1e-30)
     worth = np.where(found > 0, worth, worth.max())
-    before, after = (_softened(each, ANSWER_MARGIN, rows.weight) for each in (rows.values, values))
     usual = before @ worth
-    return ((worth - usual[:, None]) * before * (before - after)).sum(1) / usual
+    lean = ((worth - usual[:, None]) * before * (before - after)).sum(1) / usual
+    return lean if rows.weight @ lean >= 0 else -lean
 
 
 def overlap_lost(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,9 +76,13 @@ def lines_lost(rows: Rows, values: np.ndarray, blank: int) -> tuple[np.ndarray, 
     return samples, _distance(before, after)
 
 
-def _softened(logits: np.ndarray, margin: float, weight: np.ndarray | None = None) -> np.ndarray:
+def _mean_margin(logits: np.ndarray, weight: np.ndarray | None) -> float:
     second, first = np.partition(logits, -2, axis=1)[:, -2:].T
-    return softmax(logits * np.float32(margin / max(float(np.average(first - second, weights=weight)), 1e-4)), axis=1)
+    return max(float(np.average(first - second, weights=weight)), 1e-4)
+
+
+def _softened(logits: np.ndarray, margin: float, weight: np.ndarray | None = None) -> np.ndarray:
+    return softmax(logits * np.float32(margin / _mean_margin(logits, weight)), axis=1)
 
 
 def _distance(before: np.ndarray, after: np.ndarray) -> np.ndarray:

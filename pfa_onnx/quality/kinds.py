@@ -149,7 +149,7 @@ def _listed_kinds(output: str, rows: np.ndarray, from_layer: bool, pooled: bool)
         return ["values"]
     unshared = width * rows.mean(1).var() < UNSHARED * rows.var(0).mean()
     sure = (width > MOST_QUANTITIES and _one_stands_out(rows)) or (_decided(rows) and unshared)
-    return ["classes"] if sure else ["classes", "values"] if _decided(rows) or width > MOST_QUANTITIES else ["values"]
+    return ["classes"] if sure else ["classes", "values"]
 
 
 def _decided(logits: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from pfa_onnx.quality import balance
-from pfa_onnx.quality.answers import answers_lost, lines_lost, overlap_lost, rare_answers_lost
+from pfa_onnx.quality.answers import answers_lost, lines_lost, overlap_lost
 from pfa_onnx.quality.detectors import box_columns, score_loss, scores
 from pfa_onnx.quality.head import MOST_QUANTITIES, Head
 from pfa_onnx.quality.loss import Loss, worst_class
@@ -83,20 +83,21 @@ def _classes(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterator[
         compounded = np.expm1(mean) / mean if mean else 1
         yield _of_rows("percent of perplexity gained, against the original", head.output, rows, compounded * divergence)
         return
-    lost, answers = answers_lost(rows, values), rows.answers(rows.values)
+    estimates, answers = answers_lost(rows, values), rows.answers(rows.values)
     if head.blank is not None:
         samples, lines = lines_lost(rows, values, head.blank)
         weight = np.bincount(rows.sample, rows.weight)[samples] / np.bincount(rows.sample)[samples]
         yield Loss("exact lines lost, estimated without labels", head.output, samples, weight * lines, weight)
         # A long line is seldom wholly right even in the original, so its characters count too.
+        lost = next(estimates)
         characters = rows.weight * np.where(answers == head.blank, BLANK_STEP, 1)
         yield Loss(
             "characters lost, estimated without labels", head.output, rows.sample, rows.weight * lost, characters
         )
         return
-    lost = lost + rare_answers_lost(rows, values)
-    worst = worst_class(head.output, answers, rows.weight * lost)
-    yield _of_rows("mean accuracy of the classes lost, estimated without labels", worst, rows, lost)
+    for lost in estimates:
+        worst = worst_class(head.output, answers, rows.weight * lost)
+        yield _of_rows("mean accuracy of the classes lost, estimated without labels", worst, rows, lost)
     if head.use == "scores":
         ranks = ranks_lost(rows.values[:, 1], values[:, 1])
         yield _of_rows("Spearman's correlation with the original's ranks lost", head.output, rows, ranks)

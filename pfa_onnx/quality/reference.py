@@ -34,6 +34,7 @@ class Drop:
     high: float  # what the guard holds within the limit
     measure: str  # what the points are
     worst: str  # the output, and the class or column of it that lost most
+    estimated: bool = True  # and not counted on labels or by a metric
     error: float = math.inf  # Reference.error, summed over the batches
     variance_lost: float = math.inf  # percent, on the worst head
     before: float | None = None  # true scores, with labels or a metric
@@ -139,7 +140,7 @@ class Reference:
         if self.score is not None and self.metric is not None:
             after = run_metric(self.metric, model)
             points = self.score - after if math.isfinite(after) else math.inf
-            drop = Drop(points, points, points, "points of your metric lost", "")
+            drop = Drop(points, points, points, "points of your metric lost", "", estimated=False)
         measure = drop.measure + f", over streams of {STEPS} steps" * bool(self._feedback)
         measured = {"error": float(shares.mean()), "variance_lost": 100 * float(shares.max())}
         return replace(drop, measure=measure, before=self.score, after=after, details=found, **measured)  # type: ignore[arg-type]
@@ -201,7 +202,7 @@ class Reference:
         standing_in = float(rows.weight[self.augmented[rows.sample]].sum())  # for classes that no label speaks for
         by_labels = max(true.high, true.points + unseen) + standing_in * estimate.high
         high = max(true.points, min(by_labels, estimate.high))
-        return replace(true, high=high)
+        return replace(true, high=high, estimated=False)
 
 
 def _joined(excerpts: Sequence[Excerpt]) -> Rows:

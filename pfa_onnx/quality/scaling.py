@@ -1,7 +1,7 @@
 """Notice images that are scaled otherwise than the model expects. They give a good report and a dead model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,7 +18,9 @@ RIVALS = 10  # the runners-up that a winning class is compared with
 ABSURD_LOGITS = 30.0  # no trained model's logits usually lie this far apart on the inputs it was trained for
 CLEAR = 3.0  # standard errors
 FLOOD = 0.04  # share of a detector's positions
-MORE_USUAL = FAR_MORE_USUAL = 0.5
+MORE_USUAL = 0.5  # in the logarithm of a strength: less than the step from 0..1 to -1..1, the nearest two scalings
+FAR_MORE_USUAL = 3.0  # twenty times: only 0..255 in place of a scaling near 1, or the reverse
+FEWEST_CLASSES = 5
 LEAST_GAIN = 1.005
 LEAST_GAIN_OVER_NOTHING = 4.0  # for detectors and lines, where a wrong scaling may raise false alarms that look healthy
 
@@ -47,19 +49,34 @@ def check_scaling(
         return Scalings()
     given, *others = _oddness(graph, layers[0], [batches[0].feed(), *feeds.values()], runtime)
     gains = dict(zip(feeds, given - np.array(others)))
-    leads = _leads(graph.model, heads, batches, runtime, list(feeds))
-    better = [name for name in sorted(leads, key=lambda name: -leads[name][1]) if leads[name][0] > CLEAR]
-    if better and gains[better[0]] > -FAR_MORE_USUAL:
-        return Scalings(
-            tuple(better[:1]),
-            f"The samples look wrongly scaled: the model answers more clearly on the same images scaled as "
-            f"--preprocess {better[0]} does. Check the scaling and run again.",
-        )
-    return Scalings(tuple(name for name in leads if gains[name] > MORE_USUAL))
+    first = next((head for head in in_order(heads) if _tells(graph, head)), None)
+    if first is not None:
+        watched = [head for head in in_order(heads) if head.pool == first.pool]
+        better = _clearly_better(graph.model, watched, batches, runtime, list(feeds))
+        return _warned(better, "the model answers more clearly") if better else Scalings()
+    best = max(gains, key=gains.__getitem__)
+    plausible = tuple(name for name, gain in gains.items() if gain > MORE_USUAL)
+    if gains[best] > FAR_MORE_USUAL:
+        return replace(_warned(best, "the first layer gets a far more usual signal"), plausible=plausible)
+    return Scalings(plausible)
+
+
+def _tells(graph: Graph, head: Head) -> bool:
+    """Whether a winner can be seen to stand out. In a mask, a scaling that leaves only background would look best."""
+    classes = graph.tensors[head.tensor].shape[head.axis :][:1]
+    return head.kind == "detections" or (head.use in ("labels", "lines") and classes >= (FEWEST_CLASSES,))
+
+
+def _warned(name: str, sign: str) -> Scalings:
+    return Scalings(
+        (name,),
+        f"The samples look wrongly scaled: {sign} on the same images scaled as --preprocess {name} does. "
+        "Check the scaling and run again.",
+    )
 
 
 def _oddness(graph: Graph, layer: Layer, feeds: Sequence[Feed], runtime: Runtime) -> list[float]:
-    """For each feed: how far the layer's filters are from a mean square of 1, which initialisers and BatchNorm aim at."""
+    """For each feed: how far the layer's filters are from a variance of 1, which initialisers and BatchNorm aim at."""
     part = graph.part(graph.inputs, [name := layer.output or layer.input])
     session = runtime.open(part.proto, part.folder, optimize=False)
     with np.errstate(all="ignore"):
@@ -67,21 +84,14 @@ def _oddness(graph: Graph, layer: Layer, feeds: Sequence[Feed], runtime: Runtime
         return [float(np.nan_to_num(abs(np.log(np.sqrt(each.var(0).mean()))), nan=np.inf)) for each in rows]
 
 
-def _leads(
-    model: Model, heads: Sequence[Head], batches: Sequence[Batch], runtime: Runtime, names: Sequence[str]
-) -> dict[str, tuple[float, float]]:
-    """Of each scaling that has not fallen behind the samples' own: its lead, and its mean health.
-
-    A scaling is given up once it falls behind, so right samples cost only a few runs.
-    """
-    first = next((head for head in in_order(heads) if head.kind in ("classes", "detections")), None)
-    if first is None:
-        return dict.fromkeys(names, (0.0, 0.0))
-    gain = LEAST_GAIN if first.kind == "classes" and first.blank is None else LEAST_GAIN_OVER_NOTHING
-    watched = [head for head in in_order(heads) if head.pool == first.pool]
+def _clearly_better(
+    model: Model, watched: Sequence[Head], batches: Sequence[Batch], runtime: Runtime, names: Sequence[str]
+) -> str | None:
+    """A scaling is given up once it falls behind, so right samples cost only a few runs."""
+    gain = LEAST_GAIN if watched[0].use == "labels" else LEAST_GAIN_OVER_NOTHING
     exposed = expose(model, [head.tensor for head in watched])
     session, given = runtime.open(exposed.proto, exposed.folder), Health()
-    rivals, leads = {name: Health() for name in names}, dict.fromkeys(names, 0.0)
+    rivals = {name: Health() for name in names}
     for batch in batches:
         feed = batch.feed()
         feeds = rescalings(feed, model.inputs)
@@ -92,9 +102,11 @@ def _leads(
             continue
         leads = {name: _lead(health, given, gain) for name, health in rivals.items()}
         rivals = {name: health for name, health in rivals.items() if leads[name] > min(count / 32 - 1, CLEAR)}
-        if not rivals or max(leads.values()) > CLEAR or count >= MOST_SAMPLES:
+        if any(lead > CLEAR for lead in leads.values()):
+            return max(rivals, key=lambda name: np.mean(rivals[name].values))
+        if not rivals or count >= MOST_SAMPLES:
             break
-    return {name: (leads[name], float(np.mean(health.values))) for name, health in rivals.items()}
+    return None
 
 
 def _lead(rival: Health, given: Health, gain: float) -> float:

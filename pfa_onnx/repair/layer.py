@@ -1,6 +1,6 @@
-"""One layer's repair. The unknown is the change of its weights, so that the ridge pulls towards the old ones."""
+"""One layer's repair. The unknown is the change of its weights, so that the ridge pulls towards the prior."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,11 +31,13 @@ class _Part:
 
 
 class LayerRepair:
-    def __init__(self, subject: Subject, layer: Layer, cut: Cut, batches: Sequence[Batch], wanted: float) -> None:
+    def __init__(
+        self, subject: Subject, layer: Layer, prior: Weights, cut: Cut, batches: Sequence[Batch], wanted: float
+    ) -> None:
         """To be solved on about `wanted` rows of the `batches`."""
         self._subject, self._layer, self._batches = subject, layer, batches
         self._rank, self._emphasis = cut.ranks.get(layer.name), cut.emphasis.get(layer.name)
-        self._old = read_weights(subject.graph, layer)
+        self._old, self._prior = read_weights(subject.graph, layer), prior
         self._flat = self._old.weight.reshape(layer.out_channels, -1)
         lost_inputs, lost_outputs = subject.lost_inputs(layer, cut.units), subject.lost_outputs(layer, cut.units)
         self._parts, self._present = [], np.zeros(layer.patch_width, np.float32)
@@ -56,6 +58,9 @@ class LayerRepair:
         """For each batch and part: the inputs that stay, beside what the old weights now miss of the old output."""
         subject, layer, batches = self._subject, self._layer, self._batches
         weights = [self._flat[part.filters].T for part in self._parts]
+        moved = self._prior.weight.reshape(self._flat.shape) - self._flat
+        made_up = [moved[part.filters][:, part.columns].T for part in self._parts]
+        offset = self._prior.bias - self._old.bias
 
         def gather(index: int) -> list[np.ndarray]:
             before, now, batch = original.state(index), repaired.state(index), batches[index]
@@ -72,9 +77,10 @@ class LayerRepair:
             given *= self._present
             missed -= given
             found = []
-            for part, weight in zip(self._parts, weights):
-                targets = missed[:, part.patch] @ weight + owed[:, part.filters]
-                found.append(np.hstack([given[:, part.patch].take(part.columns, axis=1), targets]))
+            for part, weight, change in zip(self._parts, weights, made_up):
+                inputs = given[:, part.patch].take(part.columns, axis=1)
+                targets = missed[:, part.patch] @ weight + (owed - offset)[:, part.filters]
+                found.append(np.hstack([inputs, targets - inputs @ change if change.any() else targets]))
             return found
 
         # In turns, so that the caller's own algebra has all the threads, and few rows wait in memory.
@@ -82,9 +88,7 @@ class LayerRepair:
         for start in range(0, len(batches), turn):
             yield from list(subject.runtime.compute(gather, range(len(batches))[start : start + turn]))
 
-    def solve(
-        self, original: Walk, repaired: Walk, balance: bool, fallback: Callable[[Layer], Weights] | None
-    ) -> Weights:
+    def solve(self, original: Walk, repaired: Walk, balance: bool, wary: bool) -> Weights:
         """With `balance`, quiet batches count as much as loud ones."""
         layer = self._layer
         regressions = [
@@ -92,13 +96,13 @@ class LayerRepair:
             for part in self._parts
         ]
         for index, batch in enumerate(self._rows(original, repaired)):
-            if fallback and index == self._first_check:
-                self._start_checks(regressions, fallback(layer))
             for regression, new in zip(regressions, batch):
+                if wary and index == self._first_check and isinstance(regression, pfa.Regression):
+                    regression.start_checking()
                 regression.add(new, evenly_loud(new) if balance else 1)
-        weight, bias = np.zeros(self._flat.shape, np.float32), self._old.bias.copy()
+        weight, bias = np.zeros(self._flat.shape, np.float32), self._prior.bias.copy()
         for part, regression in zip(self._parts, regressions):
-            fit, old = regression.fit(), self._flat[part.filters][:, part.columns]
+            fit, old = regression.fit(), self._prior.weight.reshape(self._flat.shape)[part.filters][:, part.columns]
             new = old + fit.change
             if self._rank:
                 first, second, new = self._factors(part, new, fit)
@@ -107,12 +111,6 @@ class LayerRepair:
         if self._rank:
             return Weights.of_factors(layer, first, second, bias)
         return Weights(weight.reshape(self._old.weight.shape), bias)
-
-    def _start_checks(self, regressions: Sequence[pfa.Regression | pfa.WideRegression], safe: Weights) -> None:
-        change, offset = safe.weight.reshape(self._flat.shape) - self._flat, safe.bias - self._old.bias
-        for part, regression in zip(self._parts, regressions):
-            assert isinstance(regression, pfa.Regression)
-            regression.check_against(change[part.filters][:, part.columns], offset[part.filters])
 
     def _factors(self, part: _Part, weight: np.ndarray, fit: pfa.Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Both factors at their uncut sizes, and their product on what stays."""

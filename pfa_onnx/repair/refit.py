@@ -20,11 +20,12 @@ def refit(
     sets: Sequence[Sequence[Batch]],
     cut: Cut,
     rows_per_input: float,
-    fallback: Callable[[Layer], Weights] | None = None,
+    prior: Callable[[Layer], Weights],
+    wary: bool = False,
 ) -> Swaps:
     """New, uncut weights for every layer that the cut changes. `sets` holds the samples under each scaling.
 
-    A layer whose fit fails on samples that it did not see gets its `fallback` instead, if there is one.
+    Each fit is pulled towards its `prior`. A `wary` one goes back to that as far as it fails on samples that it did not see.
     """
     batches = interleaved(sets)
     swaps, shelf = dict(cut.silenced), Shelf(subject.memory // 8)
@@ -38,8 +39,8 @@ def refit(
         count = max(count, batches_holding(batches, min(samples, subject.samples_that_fit(stage, subject.memory / 4))))
         original.advance(stage, count)
         repaired.advance(stage, count)
-        repair = LayerRepair(subject, layer, cut, batches[:count], wanted)
-        swaps[layer.name] = _shelved(repair.solve(original, repaired, len(sets) > 1, fallback), shelf)
+        repair = LayerRepair(subject, layer, prior(layer), cut, batches[:count], wanted)
+        swaps[layer.name] = _shelved(repair.solve(original, repaired, len(sets) > 1, wary), shelf)
     return swaps
 
 

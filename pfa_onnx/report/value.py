@@ -41,7 +41,7 @@ class Latency:
 class DropReport:
     points: float
     low: float
-    high: float
+    high: float  # the upper bound, which the guard holds within the limit
     limit: float | None
     measure: str  # what the points are
     variance_lost: float  # percent, on the worst head
@@ -50,6 +50,10 @@ class DropReport:
     before: float | None  # true scores, with labels or a metric
     after: float | None
     details: dict[str, float]
+    estimated: bool = True  # and not counted on labels or by a metric
+    worst: str = ""  # the output, and the class or column of it that lost most
+    augmented: int = 0  # further samples, made from the held-out ones
+    scalings: list[str] = field(default_factory=list)  # the presets under which they were tried too
 
 
 @dataclass(frozen=True)

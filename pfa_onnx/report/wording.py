@@ -135,6 +135,13 @@ def points(value: float) -> str:
     return f"{value:z.2f}"
 
 
+def drop_card(drop: DropReport) -> tuple[str, str]:
+    """Its title and its figure."""
+    if drop.synthetic:
+        return "Drop", "not measured"
+    return "Estimated drop" if drop.estimated else "Drop", f"{points(drop.points)} points"
+
+
 def drop_samples(drop: DropReport) -> str:
     return counted(drop.samples, "synthetic sample" if drop.synthetic else "held-out sample")
 
@@ -150,17 +157,22 @@ def _figure(name: str, before: int, after: int, unit: str = "") -> Figure:
 def _loss(drop: DropReport) -> str:
     if drop.synthetic:
         return "real accuracy not measured"
-    return f"{points(abs(drop.points))} points {'gained' if round(drop.points, 2) < 0 else 'lost'}"
+    change = f"{points(abs(drop.points))} points {'gained' if round(drop.points, 2) < 0 else 'lost'}"
+    return f"an estimated {change}" if drop.estimated else change
 
 
 def _drop(drop: DropReport) -> str:
-    interval = f" ({points(drop.low)} to {points(drop.high)})" if drop.low < drop.high else ""
-    limit = "" if drop.limit is None else f", limit {drop.limit:g}"
-    sentences = [f"{points(drop.points)} points{interval}{limit}, on {drop_samples(drop)}", f"Measure: {drop.measure}"]
+    if drop.synthetic:
+        return "Not measured, as there were no real samples. The details below are of made-up inputs."
+    bound = f", and at most {points(drop.high)} allowing for the choice of samples" if drop.high > drop.points else ""
+    limit = "" if drop.limit is None else f" (the limit is {drop.limit:g})"
+    further = f" and {drop.augmented:,} blended or perturbed copies of them" if drop.augmented else ""
+    scalings = f", also scaled as --preprocess {' and '.join(drop.scalings)}" if drop.scalings else ""
+    sentences = [f"{_loss(drop)}{bound}{limit}", f"Measure: {drop.measure}; on {drop_samples(drop)}{further}{scalings}"]
+    if drop.worst and drop.points > 0:
+        sentences.append(f"Most was lost on {drop.worst}")
     if drop.before is not None and drop.after is not None:
         sentences.append(f"Score {drop.before:.2f} before, {drop.after:.2f} after")
-    if drop.synthetic:
-        sentences.append("Real accuracy was not measured")
     return " ".join(map(_sentence, sentences))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from pfa_onnx.graph import Model, find_layers, trace
-from pfa_onnx.quality import Head, Reference, find_heads
+from pfa_onnx.quality import Head, Reference, Scalings, against_guesses, check_scaling, find_heads
 from pfa_onnx.samples import Batch, read_samples
 from tests.support import RUNTIME, parse
 
@@ -24,7 +24,13 @@ def batches_of(model: Model, data, size: int = 16, labels=None) -> list[Batch]:
 def heads_of(model: Model, batches: list[Batch], kinds: dict | None = None) -> list[Head]:
     feeds = [batches[0].feed()]
     graph = trace(model, feeds, RUNTIME)
-    return find_heads(graph, find_layers(graph), feeds, RUNTIME, kinds or {})
+    heads = find_heads(graph, find_layers(graph), (batch.feed() for batch in batches), RUNTIME, kinds or {})
+    return against_guesses(model, heads, batches, RUNTIME)
+
+
+def scalings_of(model: Model, batches: list[Batch]) -> Scalings:
+    graph = trace(model, [batches[0].feed()], RUNTIME)
+    return check_scaling(graph, find_layers(graph), heads_of(model, batches), batches, RUNTIME)
 
 
 def reference(model: Model, data, *, labels=None, kinds=None, metric=None) -> Reference:

@@ -8,11 +8,9 @@ import pytest
 from PIL import Image
 
 from pfa_onnx.graph import load
-from pfa_onnx.quality import scaling_warning
 from pfa_onnx.samples import PRESETS, read_samples
 from pfa_onnx.samples.scalings import SCALINGS
-from tests.quality.models import heads_of
-from tests.support import RUNTIME
+from tests.quality.models import scalings_of
 from tools.bench.places import BENCHMARK, REPO
 
 SHARED = REPO.parent / "shared"
@@ -45,5 +43,5 @@ def test_only_a_wrong_preset_is_warned_of(case, preset):
     path, folder, scaling = case
     model = load(path)
     batches = read_samples(folder, model.inputs, {}, preprocess=preset).batches(8)
-    warning = scaling_warning(model, heads_of(model, batches), batches, RUNTIME)
+    warning = scalings_of(model, batches).warning
     assert (warning is None) == (PRESETS[preset].scaling == scaling)

@@ -4,16 +4,13 @@ import numpy as np
 import pytest
 
 from pfa_onnx.graph import load
-from pfa_onnx.quality import scaling_warning
-from tests.quality.models import batches_of, clusters, dense, heads_of
-from tests.support import RUNTIME
+from tests.quality.models import batches_of, clusters, dense, scalings_of
 
 MODELS = Path(__file__).parents[2] / "models"
 
 
 def warning(model, samples) -> str | None:
-    batches = batches_of(model, samples, size=8)
-    return scaling_warning(model, heads_of(model, batches), batches, RUNTIME)
+    return scalings_of(model, batches_of(model, samples, size=8)).warning
 
 
 @pytest.fixture(scope="module")
