@@ -78,3 +78,12 @@ def array_feed(path: Path) -> Feed:
     """A sample or a batch in its own .npy or .npz."""
     with open_arrays(path) as arrays:
         return {name: numeric(stored) for name, stored in arrays.items() if stored.dtype.kind in "fiub"}
+
+
+def beside_model(model_path: Path | None, name: str) -> Path | None:
+    """The model's file of that name. Hugging Face repositories keep the model in onnx/, and the rest one level up."""
+    if model_path is None:
+        return None
+    folder = model_path.absolute().parent
+    places = [folder, folder.parent] if folder.name == "onnx" else [folder]
+    return next((place / name for place in places if (place / name).is_file()), None)

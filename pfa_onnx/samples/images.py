@@ -1,154 +1,170 @@
-"""A folder of photos, made into samples by a named preset."""
+"""A folder of photos, made into samples as a preset or the model's own config file says."""
 
+import math
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pfa_onnx import limits
 from pfa_onnx.errors import BadInput
+from pfa_onnx.samples.configs import find_config, read_config
+from pfa_onnx.samples.conform import cast
 from pfa_onnx.samples.found import Found
-from pfa_onnx.samples.inputs import Input, Shape, Shapes, Slot, find_slots, image_shape, listed, with_shapes
+from pfa_onnx.samples.inputs import Input, Shape, Shapes, Slot, find_slots, image_shape, listed, matches, with_shapes
+from pfa_onnx.samples.pixels import read_pixels
+from pfa_onnx.samples.presets import PRESETS, YOLO_CLASSIFIER, Preset, adjusted, parse, stated_size
 from pfa_onnx.samples.scalings import SCALINGS
 from pfa_onnx.samples.storage import Spool, check_sample_size, check_spool_size
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-Size = tuple[int, int]  # width and height, as Pillow has them
-
-# Pillow reads more, but some of the rest run other programs, and stray files are mistaken for others.
-FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000")
-BICUBIC, BILINEAR = 3, 2
-CROPPED_SHARE = 0.875
-LETTERBOX_GREY = 114
+USUAL_SIZE = (224, 224)
 MOST_THREADS = 8
 AT_A_TIME = 64
+DARK = 16  # of 255: what 12 bits reach when they are stored in 16
 
 
-def crop(image: Image, size: Size) -> Image:
-    """Resize to cover 8/7 of `size`, and take the centre: 256 and 224 for most classifiers."""
-    zoom = max(round(side / CROPPED_SHARE) / own for side, own in zip(size, image.size))
-    width, height = (int(own * zoom + 1e-6) for own in image.size)
-    left, top = round((width - size[0]) / 2), round((height - size[1]) / 2)
-    across, down = image.width / width, image.height / height
-    return image.resize(size, BICUBIC, (left * across, top * down, (left + size[0]) * across, (top + size[1]) * down))
-
-
-def stretch(image: Image, size: Size) -> Image:
-    return image.resize(size, BILINEAR)
-
-
-def letterbox(image: Image, size: Size) -> Image:
-    from PIL import Image
-
-    zoom = min(side / own for side, own in zip(size, image.size))
-    width, height = (max(1, round(own * zoom)) for own in image.size)
-    canvas = Image.new("L", size, LETTERBOX_GREY).convert(image.mode)
-    canvas.paste(stretch(image, (width, height)), ((size[0] - width) // 2, (size[1] - height) // 2))
-    return canvas
-
-
-@dataclass(frozen=True)
-class Preset:
-    geometry: Callable[[Image, Size], Image]
-    scaling: str
-    summary: str
-    side: int = 224  # where the model leaves its size open
-
-
-PRESETS = {
-    "imagenet": Preset(crop, "imagenet", "centre crop, RGB, ImageNet's mean and deviation"),
-    "yolo": Preset(letterbox, "unit", "letterbox, RGB, 0 to 1", 640),
-    "caffe": Preset(crop, "caffe", "centre crop, BGR, 0 to 255 less ImageNet's mean"),
-    "unit": Preset(stretch, "unit", "stretch, RGB, 0 to 1"),
-    "signed": Preset(stretch, "signed", "stretch, RGB, -1 to 1"),
-    "raw": Preset(stretch, "raw", "stretch, RGB, 0 to 255"),
-}
+def check_preset(spec: str) -> None:
+    name, _ = parse(spec)
+    if name and name not in PRESETS and not name.lower().endswith(".json"):
+        raise BadInput(
+            f"There is no preset '{name}'. Give --preprocess {', '.join(PRESETS)}, a config's .json or FILE.py:FN."
+        )
 
 
 def from_images(
-    folder: Path, files: Sequence[Path], name: str, inputs: Sequence[Input], metadata: Mapping[str, str], shapes: Shapes
+    folder: Path,
+    files: Sequence[Path],
+    spec: str,
+    inputs: Sequence[Input],
+    metadata: Mapping[str, str],
+    shapes: Shapes,
+    model_path: Path | None,
 ) -> Found:
-    """Each photo is decoded once. Its pixels are spooled as bytes, and scaled when they are fed."""
-    preset = PRESETS[name]
-    slot = _image_slot(with_shapes(inputs, shapes), name)
-    shape = image_shape(slot, metadata, (preset.side, preset.side))
-    check_sample_size(shape, slot.input.dtype)
-    check_spool_size(len(files) * int(np.prod(shape)))
-    spool, kept, skipped = Spool(), [], []
-    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow's, about odd metadata and large photos
-        for start in range(0, len(files), AT_A_TIME):
-            some = files[start : start + AT_A_TIME]
-            for file, pixels in zip(some, pool.map(lambda file: _pixels(folder / file, preset, shape), some)):
-                if pixels is None:
-                    skipped.append(file)
-                else:
-                    kept.append(file)
-                    spool.add(np.moveaxis(pixels, 2, slot.channel_axis or 0)[None])
+    """Each photo is decoded once. Its pixels are spooled, as bytes if they are 8-bit, and scaled when they are fed."""
+    name, settings = parse(spec)
+    source = name or str(find_config(model_path) or "") or _plain_preset(folder, settings)
+    slot = _image_slot(with_shapes(inputs, shapes))
+    preset, shape, notes = _choose(source, settings, slot, metadata)
+    with suppress(BadInput):  # a damaged file does no harm where it is not used
+        if name in PRESETS and (config := find_config(model_path)):
+            notes.append(f"The model's {config.name} was not used. To follow it, leave out the preset's name.")
+    (target,) = find_slots(inputs)
+    if target.input.dtype.kind != "f" and preset.scaling not in (SCALINGS["raw"], replace(SCALINGS["raw"], bgr=True)):
+        raise BadInput(f"The model's input {target.input} takes pixels as they are. Use --preprocess raw.")
+    check_sample_size(shape, target.input.dtype)
+    check_spool_size(len(files) * math.prod(shape))
+    preset = replace(preset, keeps_depth=preset.keeps_depth and target.input.dtype != np.uint8)
+    spool, kept, brightest = _spool(folder, files, preset, shape, slot)
     if not kept:
         raise BadInput(f"{folder} holds no images that can be read. For other files, use --preprocess FILE.py:FN.")
-    notes = [f"Preset {name}: {preset.summary}; {shape[0]} high and {shape[1]} wide."]
-    if None in (slot.sample_shape or ()) and "imgsz" not in metadata:
-        notes[0] += f" The model leaves its size open; --shape {slot.input.name}=... sets another."
-    if skipped:
+    if skipped := sorted(set(files) - set(kept)):
         notes.append(f"Skipped {len(skipped)} of the files, such as {skipped[0]}: not images, or damaged.")
-    column = spool.column(partial(SCALINGS[preset.scaling].samples, slot))
-    return Found(find_slots(inputs), {slot.input.name: column}, notes, files=kept)
+    if preset.keeps_depth and 0 < len(brightest) < len(kept) / 2:  # among 8-bit photos, deep ones must match them
+        spool, kept, brightest = _spool(folder, files, replace(preset, keeps_depth=False), shape, slot)
+        notes.append(f"{len(brightest)} of the images are deeper than 8 bits, and were scaled to match the others.")
+    elif brightest and max(brightest) < DARK and not (preset.keeps_depth or preset.white):
+        notes.append("The deep images are nearly black. If white is less, say so, as in --preprocess unit,max=4095.")
+
+    def convert(pixels: np.ndarray) -> np.ndarray:
+        values = preset.scaling.samples(slot, pixels)
+        return cast(values if target.input.dtype.kind == "f" else np.rint(values), target)
+
+    return Found([target], {target.input.name: spool.column(convert)}, notes, files=kept)
 
 
-def _image_slot(inputs: Sequence[Input], preset: str) -> Slot:
-    slot = find_slots(inputs)[0]
+def _plain_preset(folder: Path, settings: dict[str, str]) -> str:
+    """Settings stand alone only if they state the scaling."""
+    if not {"mean", "std"} <= settings.keys():
+        raise BadInput(
+            f"The files in {folder} must be scaled as in training, and a wrong guess would ruin the model.\n"
+            f"Add --preprocess with {', '.join(PRESETS)} or your own FILE.py:FN, "
+            "or put the model's preprocessor_config.json or timm's config.json beside it."
+        )
+    return "unit"
+
+
+def _image_slot(inputs: Sequence[Input]) -> Slot:
+    """The model's one image input, as floats whatever its type."""
+    slot = find_slots([replace(value, dtype=np.dtype(np.float32)) for value in inputs])[0]
     if len(inputs) > 1 or slot.channel_axis is None:
         raise BadInput(
             f"A preset fills one image input of 3 channels or 1, but the model takes {listed(inputs)}. "
             "Give its sizes with --shape, or use --preprocess FILE.py:FN."
         )
-    if slot.input.dtype.kind != "f" and preset != "raw":
-        raise BadInput(f"The model's input {slot.input} takes pixels as they are. Use --preprocess raw.")
     return slot
 
 
-def _pixels(path: Path, preset: Preset, shape: Shape) -> np.ndarray | None:
-    """uint8, height x width x channels; None for a file that is not a readable image."""
-    from PIL import Image, ImageOps
-
-    height, width, channels = shape
-    too_large = BadInput(f"{path} has over {limits.IMAGE_PIXELS:,} pixels, the limit. Shrink it, or remove it.")
-    try:
-        with Image.open(path, formats=_formats()) as file:
-            if file.width * file.height > limits.IMAGE_PIXELS:
-                raise too_large
-            # A large JPEG decodes much faster at a fraction of its size.
-            file.draft(None, (2 * max(height, width),) * 2)
-            ImageOps.exif_transpose(file, in_place=True)
-            image = _eight_bit(file).convert("RGB" if channels == 3 else "L")
-    except Image.DecompressionBombError as error:
-        raise too_large from error
-    except BadInput:
-        raise
-    except OSError, ValueError, SyntaxError, EOFError:
-        return None
-    if image.size != (width, height):
-        image = preset.geometry(image, (width, height))
-    return np.asarray(image).reshape(shape)
-
-
-def _formats() -> list[str]:
-    from PIL import features
-
-    return [name for name in FORMATS if name != "AVIF" or "avif" in features.modules]
+def _choose(
+    source: str, settings: dict[str, str], slot: Slot, metadata: Mapping[str, str]
+) -> tuple[Preset, Shape, list[str]]:
+    """The preset, the height, width and channels that it gives, and what to tell the user."""
+    declared = [size for axis, size in enumerate(slot.sample_shape or ()) if axis != slot.channel_axis]
+    size = stated_size(settings)
+    if size and not matches(size, declared):
+        raise BadInput(f"--preprocess size={settings['size']} does not fit {slot.input}. Leave the size out.")
+    left_out: list[str] = []
+    if source in PRESETS:
+        preset = YOLO_CLASSIFIER if source == "yolo" and metadata.get("task") == "classify" else PRESETS[source]
+    else:
+        preset, left_out = read_config(Path(source), size[0] if size else declared[0])
+    shape = image_shape(slot, {} if size else metadata, size or preset.size or USUAL_SIZE)
+    if preset.geometry.longest and any(declared):  # the model's size leaves no room for an image's own aspect
+        preset = replace(preset, geometry=replace(preset.geometry, fit="stretch", longest=None))
+    preset = adjusted(preset, settings, min(shape[:2]))
+    sides = f"the shorter side {shape[0]}" if preset.geometry.longest else f"{shape[0]} high and {shape[1]} wide"
+    notes = [f"{'Preset' if source in PRESETS else 'From'} {source}: {preset}; {sides}."]
+    if None in declared and not size and "imgsz" not in metadata:
+        notes[0] += f" The model leaves its size open; --shape {slot.input.name}=... sets another."
+    if left_out:
+        notes.append(f"Not followed: {', '.join(left_out)}. If that matters, use --preprocess FILE.py:FN.")
+    return preset, shape, notes
 
 
-def _eight_bit(image: Image) -> Image:
-    """Pillow's own conversion would clip 16-bit grey to white."""
+def _spool(
+    folder: Path, files: Sequence[Path], preset: Preset, shape: Shape, slot: Slot
+) -> tuple[Spool, list[Path], list[float]]:
+    """The pixels, the files that could be read, and the brightest value of each deep image."""
+    spool, kept, brightest = Spool(), [], []
+    with ThreadPoolExecutor(min(MOST_THREADS, os.process_cpu_count() or 1)) as pool, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow's, about odd metadata and large photos
+        paths = (folder / file for file in files)
+        for file, pixels in zip(files, pool.map(partial(_prepare, preset, shape), paths, buffersize=AT_A_TIME)):
+            if pixels is not None:
+                kept.append(file)
+                brightest += [pixels.max()] if pixels.dtype != np.uint8 else []
+                spool.add(np.moveaxis(pixels, 2, slot.channel_axis or 0)[None])
+    return spool, kept, brightest
+
+
+def _prepare(preset: Preset, shape: Shape, path: Path) -> np.ndarray | None:
+    """Height x width x channels, uint8 or float32; None for a file that is not a readable image."""
     from PIL import Image
 
-    return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if image.mode.startswith("I;16") else image
+    height, width, channels = shape
+    if (read := read_pixels(path, channels)) is None:
+        return None
+    pixels = read[0] if read[0].dtype == np.uint8 else _deep_values(*read, preset, path)
+    if preset.keeps_sized and pixels.shape == shape:
+        return pixels
+    # Pillow has no colour image of floats, so each channel is resized alone. For bytes, the result is the same.
+    planes = zip(np.moveaxis(pixels, 2, 0), np.resize(preset.fill, channels).round().astype(int).tolist())
+    resized = np.dstack([preset.geometry.apply(Image.fromarray(p), (width, height), fill) for p, fill in planes])
+    return resized if preset.keeps_depth and not preset.white else resized.clip(0, 255)  # bicubic overshoots
+
+
+def _deep_values(pixels: np.ndarray, white: float | None, preset: Preset, path: Path) -> np.ndarray:
+    """As floats: their own values, or from 0 to 255 with every level kept."""
+    values = pixels.astype(np.float32)
+    if preset.keeps_depth and not preset.white:
+        return values
+    if not (preset.white or white) and not 0 <= np.nanmin(values) <= np.nanmax(values) <= 1:
+        raise BadInput(
+            f"{path} holds values from {np.nanmin(values):g} to {np.nanmax(values):g}, and does not say which is "
+            "white. Add it, as in --preprocess unit,max=4095, or keep the values with --preprocess raw."
+        )
+    return values * np.float32(255 / (preset.white or white or 1))

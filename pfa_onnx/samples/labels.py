@@ -1,21 +1,24 @@
 """The true class of each sample: from a file, from class folders, or from the samples themselves."""
 
 import re
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path, PureWindowsPath
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.samples.arrays import LABELS_KEY, numeric, open_arrays
 from pfa_onnx.samples.found import Found
-from pfa_onnx.samples.streams import as_array
-from pfa_onnx.samples.text import find_header, read_table
+from pfa_onnx.samples.loaders import as_array
+from pfa_onnx.samples.sheets import Sheet, read_sheet
 
 FOLDERS = "folders"
-HEADING = re.compile(r"(labels?|class|target|y)([ _]?(id|index|idx))?", re.IGNORECASE)
-NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", re.IGNORECASE)
+LABEL_WORDS = ["label", "target", "class", "category", "y"]  # the surest first: `y` may be a coordinate
+HEADING = re.compile(rf"(?:# )?({'|'.join(LABEL_WORDS)})s?(?:[ _]?(?:id|index|idx))?", re.IGNORECASE)
+NOT_AN_INDEX = "That is no class index. Give each sample's class as its number in the model's output."
 SHOWN_CLASSES = 20
 
 
@@ -89,68 +92,74 @@ def _from_file(path: Path, files: list[Path]) -> np.ndarray:
 
 def _from_text(path: Path, files: list[Path]) -> np.ndarray:
     """A label a line, perhaps under a heading and beside a row number or a file name."""
-    rows = [row for row in read_table(path) if not row[0].startswith("#")]
-    if all(len(row) == 1 for row in rows):  # separated by spaces, as in ImageNet's val.txt
-        rows = [row[0].rsplit(maxsplit=1) if len(rows) > 1 else row[0].split() for row in rows]
+    sheet = read_sheet(path, HEADING)
+    rows = {line: row for line, row in sheet.rows.items() if not row[0].startswith("# ")}
     if len(rows) == 1:
-        rows = [[cell] for cell in rows[0] if cell]
-    if header := find_header(rows, HEADING):
-        rows, column = rows[header[0] + 1 :], header[1]
-    else:
-        rows = _without_titles(rows)
-        column = _label_column(rows, path)
-    return class_indices(rows, column, path)[_row_of_each_file(rows, files, path)]
+        return sheet.numbers(sheet.filled_columns(), NOT_AN_INDEX)[0]
+    if not rows:
+        return np.zeros(0)
+    sheet = replace(sheet, rows=rows)
+    column = label_column(sheet)
+    column = _unheaded_column(sheet) if column is None else column
+    return sheet.numbers([column], NOT_AN_INDEX)[_row_of_each_file(sheet, column, files), 0]
 
 
-def class_indices(rows: list[list[str]], column: int, path: Path) -> np.ndarray:
-    cells = [row[column] if column < len(row) else "" for row in rows]
-    for row, cell in zip(rows, cells):
-        if not NUMBER.fullmatch(cell):
-            raise BadInput(
-                f"In {path}, '{' '.join(row)[:60]}' has no class index. Give each sample's class as a number."
-            )
-    return np.array([float(cell.replace(",", ".")) for cell in cells])
+def label_column(sheet: Sheet) -> int | None:
+    """The column whose heading most surely means the label. Indices come before names."""
+    ranked = [
+        (not sheet.is_numeric(column), LABEL_WORDS.index(heading[1]), column)
+        for column, heading in enumerate(map(HEADING.fullmatch, sheet.headings))
+        if heading and (heading[1] != "y" or "x" not in sheet.headings or len(sheet.headings) == 2)
+    ]
+    return min(ranked)[2] if ranked else None
 
 
-def _numeric_columns(row: list[str]) -> list[int]:
-    return [column for column, cell in enumerate(row) if NUMBER.fullmatch(cell)]
+def own_labels(sheet: Sheet, column: int | None) -> np.ndarray | None:
+    return None if column is None else sheet.numbers([column], NOT_AN_INDEX)[:, 0]
 
 
-def _without_titles(rows: list[list[str]]) -> list[list[str]]:
-    """From the first row that has numbers where the middle row has them."""
-    patterns = [_numeric_columns(row) for row in rows]
-    return rows[patterns.index(patterns[len(rows) // 2]) :] if rows else []
+def _unheaded_column(sheet: Sheet) -> int:
+    """The one column of numbers, apart from those that identify a row and the zeros after a decimal comma."""
+    filled = sheet.filled_columns()
+    distinct = {column: len(set(sheet.cells(column))) == len(sheet.rows) for column in filled}
+    numeric = [column for column in filled if sheet.is_numeric(column)]
+    if any(not distinct[column] for column in filled if column not in numeric):  # names of classes
+        numeric = [column for column in numeric if not distinct[column]]
+    if len(filled) > 1:
+        numeric = [c for c in numeric if not (sheet.counts_rows(c) and (c == 0 or len(numeric) > 1))]
+    if len(numeric) > 1:
+        numeric = [column for column in numeric if "".join(sheet.cells(column)).strip("0")] or numeric[:1]
+    if len(numeric) > 1:
+        raise BadInput(f"{sheet.path} has several columns of numbers. Head the right one 'label', or keep only that.")
+    return numeric[0] if numeric else max(filled, key=lambda column: (not distinct[column], column))
 
 
-def _label_column(rows: list[list[str]], path: Path) -> int:
-    """The one column of numbers, apart from row numbers and the zeros after a decimal comma."""
-    columns = _numeric_columns(rows[0]) if rows else []
-    if len(columns) > 1:
-        counting = [str(number) for number in range(len(rows) + 1)]
-        cells = {column: [row[column] for row in rows if column < len(row)] for column in columns}
-        columns = [c for c in columns if cells[c] not in (counting[:-1], counting[1:]) and "".join(cells[c]).strip("0")]
-    if len(columns) > 1:
-        raise BadInput(f"{path} has several columns of numbers. Head the right one 'label', or keep only that one.")
-    return columns[0] if columns else 0
-
-
-def _row_of_each_file(rows: list[list[str]], files: list[Path], path: Path) -> list[int]:
+def _row_of_each_file(sheet: Sheet, labels: int, files: list[Path]) -> list[int]:
     """Rows that name the samples' files may come in any order; others are in the samples' order."""
     suffixes = {file.suffix.lower() for file in files} - {""}
     named: dict[str, list[tuple[tuple[str, ...], int]]] = {}
-    for number, row in enumerate(rows if files else []):
+    for number, row in enumerate(sheet.rows.values() if files else []):
         for name in (PureWindowsPath(cell.lower()) for cell in row):  # reads both kinds of slash
             if name.suffix in suffixes:
                 named.setdefault(name.name, []).append((name.parts[::-1], number))
     if not named:
-        return list(range(len(rows)))
+        return _row_of_each_stem(sheet, labels, [file.stem for file in files])
     numbers = []
     for file in files:
-        parts = PureWindowsPath(str(file).lower()).parts[::-1]
+        parts = PureWindowsPath(normalize("NFC", str(file)).lower()).parts[::-1]
         fitting = [n for listed, n in named.get(parts[0], []) if all(a == b for a, b in zip(listed, parts))]
         if len(fitting) != 1:
             raise BadInput(
-                f"{path} has {len(fitting) or 'no'} lines for {file}. Give each sample one, with its folder."
+                f"{sheet.path} has {len(fitting) or 'no'} lines for {file}. Give each sample one, with its folder."
             )
         numbers += fitting
     return numbers
+
+
+def _row_of_each_stem(sheet: Sheet, labels: int, stems: list[str]) -> list[int]:
+    """A column of ids may name the files without their suffix."""
+    for column in sheet.filled_columns():
+        numbers = {cell: number for number, cell in enumerate(sheet.cells(column))}
+        if column != labels and 0 < len(stems) == len(numbers.keys() & stems):
+            return [numbers[stem] for stem in stems]
+    return list(range(len(sheet.rows)))

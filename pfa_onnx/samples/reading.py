@@ -13,17 +13,20 @@ from pfa_onnx import limits
 from pfa_onnx.errors import BadInput
 from pfa_onnx.files import load_function, users_code
 from pfa_onnx.samples.arrays import LABELS_KEY, UNNAMED, Stored, from_arrays, numeric, open_arrays
+from pfa_onnx.samples.features import from_features
 from pfa_onnx.samples.folders import TENSOR_FILE, array_feed, list_files, tensor_feeds
 from pfa_onnx.samples.found import Found
-from pfa_onnx.samples.images import PRESETS, from_images
+from pfa_onnx.samples.images import check_preset, from_images
 from pfa_onnx.samples.inputs import Input, Shapes, with_shapes
 from pfa_onnx.samples.labels import is_word, read_labels
+from pfa_onnx.samples.loaders import as_array, calibration_feeds
 from pfa_onnx.samples.polygraphy import polygraphy_feeds
-from pfa_onnx.samples.sentences import from_sentences
+from pfa_onnx.samples.sentences import read_sentences
 from pfa_onnx.samples.sets import Samples
-from pfa_onnx.samples.streams import as_array, calibration_feeds, from_stream
+from pfa_onnx.samples.streams import from_stream
 from pfa_onnx.samples.survey import survey
 from pfa_onnx.samples.text import read_lines
+from pfa_onnx.samples.tokens import from_sentences, takes_tokens
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
@@ -55,8 +58,8 @@ def read_samples(
 ) -> Samples:
     """Read and check `data`: a path, arrays, an iterable of arrays or feeds, or a calibration reader.
 
-    `preprocess` is a preset, "FILE.py:FN" or a function. `labels` is a path, an array, "folders", or "labels" for
-    those that come with the samples.
+    `preprocess` is a preset or a config file, with any settings, "FILE.py:FN" or a function. `labels` is a path, an
+    array, "folders", or "labels" for those that come with the samples.
     """
     if isinstance(data, Samples):
         return data
@@ -85,11 +88,12 @@ def _check_enough(count: int, source: str) -> None:
 
 
 def _preprocessing(preprocess: Callable[[Any], Any] | str | None) -> Callable[[Any], Any] | str | None:
-    if not isinstance(preprocess, str) or preprocess in PRESETS:
+    if not isinstance(preprocess, str):
         return preprocess
-    if ".py" not in preprocess:
-        raise BadInput(f"There is no preset '{preprocess}'. Give --preprocess {', '.join(PRESETS)} or FILE.py:FN.")
-    return load_function(preprocess)
+    if re.search(r"\.py(:|$)", preprocess):
+        return load_function(preprocess)
+    check_preset(preprocess)
+    return preprocess
 
 
 def _from_path(path: Path, request: Request) -> Found:
@@ -106,16 +110,21 @@ def _from_path(path: Path, request: Request) -> Found:
         with open_arrays(path) as arrays:
             return _noting_unused(_from_archive(arrays, request), request)
     if callable(request.preprocess):
-        return request.stream(_mapped(request.preprocess, read_lines(path)))
+        return request.stream(_mapped(request.preprocess, filter(None, map(str.strip, read_lines(path)))))
     if suffix == ".json":
         return _noting_unused(request.stream(polygraphy_feeds(path)), request)
     if suffix in TEXT_SUFFIXES:
-        found = from_sentences(path, request.inputs, request.shapes, request.model_path, labelled=request.labelled)
-        return _noting_unused(found, request)
+        return _noting_unused(_from_text(path, request), request)
     raise BadInput(
         f"Cannot read samples from a file like {path}. "
-        "Give an .npz, an .npy, a folder, sentences in a .txt, Polygraphy's .json, or a .py with load_data()."
+        "Give an .npz, an .npy, a folder, a .csv, .tsv or .txt, Polygraphy's .json, or a .py with load_data()."
     )
+
+
+def _from_text(path: Path, request: Request) -> Found:
+    if takes_tokens(request.inputs) and (sentences := read_sentences(path, labelled=request.labelled)):
+        return from_sentences(sentences, request.inputs, request.shapes, request.model_path)
+    return from_features(path, request.inputs, labelled=request.labelled)
 
 
 def _noting_unused(found: Found, request: Request) -> Found:
@@ -144,15 +153,11 @@ def _from_folder(folder: Path, request: Request) -> Found:
         return _from_files(folder, files, request.preprocess, request)
     if tensors := [file for file in files if TENSOR_FILE.fullmatch(file.name)]:
         return _noting_unused(request.stream(tensor_feeds(folder, tensors, request.inputs)), request)
-    if request.preprocess:
-        return from_images(folder, files, request.preprocess, request.inputs, request.metadata, request.shapes)
     arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
-    if len(arrays) > len(files) // 2:
+    if len(arrays) > len(files) // 2 and not request.preprocess:
         return _from_files(folder, arrays, lambda path: array_feed(Path(path)), request)
-    raise BadInput(
-        f"The files in {folder} must be scaled as in training, and a wrong guess would ruin the model.\n"
-        f"Add --preprocess with {', '.join(PRESETS)} or your own FILE.py:FN."
-    )
+    spec = request.preprocess or ""
+    return from_images(folder, files, spec, request.inputs, request.metadata, request.shapes, request.model_path)
 
 
 def _from_files(folder: Path, files: Sequence[Path], function: Callable[[str], Any], request: Request) -> Found:

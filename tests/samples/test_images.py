@@ -29,11 +29,9 @@ def resized(size, method):
 
 STRETCHED = resized((14, 14), Image.Resampling.BILINEAR)
 CROPPED = resized((32, 16), Image.Resampling.BICUBIC)[:, 1:15, 9:23]
-BOXED = np.pad(resized((14, 7), Image.Resampling.BILINEAR), ((0, 0), (3, 4), (0, 0), (0, 0)), constant_values=114)
 EXPECTED = {
     "imagenet": (CROPPED / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
     "caffe": CROPPED[..., ::-1] - [103.939, 116.779, 123.68],
-    "yolo": BOXED / 255,
     "unit": STRETCHED / 255,
     "signed": STRETCHED / 127.5 - 1,
     "raw": STRETCHED,
@@ -87,6 +85,11 @@ def test_labels_that_name_their_files_come_in_any_order(folder, line):
     lines = [line.format(index, "cat" if index < 10 else "dog") for index in reversed(range(16))]
     (labels := folder.parent / "labels.csv").write_text("\n".join(lines))
     assert read_samples(folder, SQUARE, {}, preprocess="unit", labels=labels).labels.tolist() == list(range(16))
+
+
+def test_labels_may_name_their_files_without_a_suffix(folder):
+    (labels := folder.parent / "labels.csv").write_text("id,label\n" + "".join(f"{15 - n:02},{n}\n" for n in range(16)))
+    assert read_samples(folder, SQUARE, {}, preprocess="unit", labels=labels).labels.tolist() == list(range(16))[::-1]
 
 
 def test_the_users_function(folder):

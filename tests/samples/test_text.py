@@ -26,6 +26,10 @@ LABEL_FILES = {
     "european": lines("{1};{0},00;0,5", "Export 2024;;\n;;\nid;Label;score\n").encode(),
     "decimal comma": lines("{},0").encode(),
     "quoted": lines('"{}"', '"digit"\n').encode(),
+    "coordinates": lines("1{1},2{1},{0}", "x,y,label\n").encode(),
+    "unknown heading": lines("{1}.png,{0}", "image,digit\n").encode(),
+    "names and indices": lines("{1},c{0},{0}", "id,label,label_id\n").encode(),
+    "index and name": lines("{0},c{0}").encode(),
     "one line": " ".join(map(str, Y)).encode(),
     "one row": ", ".join(map(str, Y)).encode(),
 }
@@ -50,7 +54,10 @@ def test_label_arrays(array, tmp_path):
     [
         ("", "0 labels for 16"),
         (lines("{}") + "1", "17 labels for 16"),
-        (lines("cat"), "'cat' has no class index"),
+        (lines("cat"), "Line 1 .*'cat'.*no class index"),
+        (lines("{1},cat"), "'cat'.*no class index"),
+        (lines("{1}7,c{0}"), "'c3'.*no class index"),
+        (lines("{1},{0},cat", "x,y,label\n"), "'cat' in column 'label'"),
         (lines("{}.5"), "3.5 is not a class"),
         (lines("-{}"), "-3 is not a class"),
         (lines("{0},1{0}"), "several columns"),
@@ -64,9 +71,10 @@ def test_unusable_labels_are_refused(content, message, tmp_path):
         read_samples(X, IMAGE, {}, labels=tmp_path / "labels.txt")
 
 
-WORDS = ["[UNK]", "[PAD]", "good", "bad", "café", ","]
+WORDS = ["[UNK]", "[PAD]", "good", "bad", "café", ",", '"', "[SEP]"]
 SENTENCES = [" ".join(["café", ",", *(["good", "bad"] * 4)[: 1 + index % 5]]) for index in range(20)]
 IDS = np.array([[WORDS.index(word) for word in [*line.split(), *["[PAD]"] * 7][:7]] for line in SENTENCES])
+FIRST = {"Sequence": {"id": "A", "type_id": 0}}
 
 
 @pytest.fixture
@@ -76,6 +84,12 @@ def read(tmp_path):
     settings = {
         "version": "1.0",
         "added_tokens": [{"id": 1, "content": "[PAD]", "special": True, **flags}],
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [FIRST],
+            "pair": [FIRST, {"SpecialToken": {"id": "[SEP]", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}],
+            "special_tokens": {"[SEP]": {"id": "[SEP]", "ids": [WORDS.index("[SEP]")], "tokens": ["[SEP]"]}},
+        },
         "pre_tokenizer": {"type": "Whitespace"},
         "model": {"type": "WordLevel", "vocab": {word: i for i, word in enumerate(WORDS)}, "unk_token": "[UNK]"},
     }
@@ -100,8 +114,15 @@ PLAIN = "\n".join(SENTENCES).encode()
         ("a.txt", "\r".join(SENTENCES).replace("é", "e\u0301").encode()),
         ("a.csv", ("id,Text\n" + "".join(f'1,"{line}"\n' for line in SENTENCES)).encode()),
         ("a.tsv", ("sentence\tlabel\n" + "".join(f"{line}\t1\n" for line in SENTENCES)).encode()),
+        ("a.txt", b"text\n" + PLAIN),
+        ("a.csv", b"text\n" + PLAIN),
+        ("a.tsv", b"Sentence\n" + PLAIN),
+        ("a.csv", b"review\n" + b"".join(b'"%s"\n' % line for line in PLAIN.splitlines())),
+        ("a.csv", ("text\n" + "".join(f'"{line}"\n'.replace(" ", "\n") for line in SENTENCES)).encode()),
+        ("a.txt", "".join(f"{line}\t1\n" for line in SENTENCES).encode()),
+        ("a.csv", ("Reviews;\n;\ntext;topic\n" + "".join(f"{line};food\n" for line in SENTENCES)).encode()),
     ],
-    ids=range(6),
+    ids=range(13),
 )
 def test_sentences(read, name, content):
     samples = read(content, name)
@@ -110,10 +131,58 @@ def test_sentences(read, name, content):
     np.testing.assert_array_equal(samples.batches(20)[0].mask(), IDS != 1)
 
 
+def decoded(samples):
+    return [" ".join(WORDS[token] for token in row if token != 1) for row in fed(samples, "input_ids")]
+
+
+@pytest.mark.parametrize(
+    ("name", "heading", "row"),
+    [("a.tsv", "text\tlabel", "{}\t1"), ("a.tsv", "text", "{}"), ("a.csv", "text", "{}"), ("a.txt", "", "{}")],
+)
+def test_stray_quotes_merge_no_rows(read, name, heading, row):
+    texts = [*SENTENCES[:3], '" good', *SENTENCES[3:15], 'bad "', *SENTENCES[15:]]
+    content = "\n".join([heading, *map(row.format, texts)]).encode()
+    assert decoded(read(content, name)) == texts
+    assert decoded(read(content + b"\ngood", name)) == [*texts, "good"]  # a row that lacks its label
+
+
+@pytest.mark.parametrize(
+    ("name", "heading", "row"),
+    [
+        ("a.txt", "", "{0}\t{1}"),
+        ("a.tsv", "", "{0}\t{1}\tentailment"),
+        ("a.txt", "sentence1\tsentence2\tscore", "{0}\t{1}\t0.5"),
+        ("a.tsv", "source\treply", "{0}\t{1}"),
+        ("a.csv", "query,text", '{0},"{1}"'),
+        ("a.csv", "text, query", '"{1}", {0}'),
+        ("a.csv", "text_pair;id;text", "{1};7;{0}"),
+        ("a.txt", "premise,hypothesis,label", '{0},"{1}",neutral'),
+    ],
+)
+def test_pairs(read, name, heading, row):
+    samples = read("\n".join([heading, *(row.format("bad good", line) for line in SENTENCES)]).encode(), name)
+    assert decoded(samples) == [f"bad good [SEP] {line}" for line in SENTENCES]
+    np.testing.assert_array_equal(fed(samples, "token_type_ids"), np.pad(IDS != 1, ((0, 0), (3, 0))))
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "message"),
+    [
+        ("question,context,answer", "a b,c d,e f", "unclear what the model reads"),
+        ("", "a b, c d", "unclear what the model reads"),
+        ("text,label", "a, b,1", "Line 2 .*3 cells"),
+        ("query,text", "a b,", "lack a text"),
+    ],
+)
+def test_unclear_tables_are_refused(read, heading, row, message):
+    with pytest.raises(BadInput, match=message):
+        read("\n".join([heading, *[row] * 20]).encode(), "a.csv")
+
+
 def test_shape_sets_the_length(read):
     samples = read(PLAIN, shapes={"input_ids": (1, 5)})
     np.testing.assert_array_equal(fed(samples, "input_ids"), IDS[:, :5])
-    assert "8 of the sentences were cut" in samples.notes[0]
+    assert "8 of the sentences were cut" in samples.notes[-1]
 
 
 def test_a_model_with_no_mask_gets_no_padding(read):
