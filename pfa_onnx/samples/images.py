@@ -25,6 +25,7 @@ from pfa_onnx.samples.storage import Spool, check_sample_size, check_spool_size
 USUAL_SIZE = (224, 224)
 MOST_THREADS = 8
 AT_A_TIME = 64
+LEAST_DECODED_SIDE = 720  # so that photos up to 1080p are decoded whole
 DARK = 16  # of 255: what 12 bits reach when they are stored in 16
 
 
@@ -146,7 +147,9 @@ def _prepare(preset: Preset, shape: Shape, path: Path) -> np.ndarray | None:
     from PIL import Image
 
     height, width, channels = shape
-    if (read := read_pixels(path, channels)) is None:
+    antialiased = preset.geometry.filter not in ("nearest", "opencv")
+    least_side = max(LEAST_DECODED_SIDE, 2 * height, 2 * width) if antialiased else None
+    if (read := read_pixels(path, channels, least_side)) is None:
         return None
     pixels = read[0] if read[0].dtype == np.uint8 else _deep_values(*read, preset, path)
     if preset.keeps_sized and pixels.shape == shape:

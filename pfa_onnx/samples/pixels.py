@@ -19,15 +19,21 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's own convers
 OTHER_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else "16L"}
 
 
-def read_pixels(path: Path, channels: int) -> tuple[np.ndarray, int | None] | None:
-    """Upright, as height x width x `channels`, and the value of white if the format has one; None if unreadable."""
-    from PIL import Image
+def read_pixels(path: Path, channels: int, least_side: int | None) -> tuple[np.ndarray, int | None] | None:
+    """Upright, as height x width x `channels`, and the value of white if the format has one; None if unreadable.
 
+    A large JPEG decodes much faster at a fraction of its size, which `least_side` allows.
+    """
+    from PIL import Image, TiffImagePlugin
+
+    # NumPy's usual floats, which Pillow can unpack but does not list for TIFF.
+    TiffImagePlugin.OPEN_INFO.setdefault((TiffImagePlugin.II, 1, (3,), 1, (64,), ()), ("F", "F;64F"))
     too_large = BadInput(f"{path} has over {limits.IMAGE_PIXELS:,} pixels, the limit. Shrink it, or remove it.")
     try:
         with Image.open(path, formats=FORMATS) as file:
             if file.width * file.height > limits.IMAGE_PIXELS:
                 raise too_large
+            file.draft(None, (least_side, least_side) if least_side else None)
             pixels, white = _decode(file, path, channels)
     except Image.DecompressionBombError as error:
         raise too_large from error

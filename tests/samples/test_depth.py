@@ -33,6 +33,13 @@ def written(content):
     return lambda path: path.write_bytes(content)
 
 
+def tiff_of_doubles(pixels):
+    tags = {256: 8, 257: 6, 258: 64, 262: 1, 273: 8, 279: pixels.size * 8, 339: 3}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    values = pixels.astype("<f8").tobytes()
+    return b"II*\0" + struct.pack("<I", 8 + len(values)) + values + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
 SIGNED, FRACTIONS = GREY.astype(np.int32) * 100 - 99_999, GREY.astype(np.float32) / 4096
 FILES = {
     "png": (saved(GREY, "PNG"), GREY),
@@ -40,6 +47,7 @@ FILES = {
     "big-endian tiff": (saved(GREY.astype(">u2"), "TIFF"), GREY),
     "integer tiff": (saved(SIGNED, "TIFF"), SIGNED),
     "float tiff": (saved(FRACTIONS, "TIFF"), FRACTIONS),
+    "tiff of doubles": (written(tiff_of_doubles(FRACTIONS)), FRACTIONS),
     "jpeg 2000": (saved(GREY, "JPEG2000"), GREY),
     "pgm": (saved(GREY, "PPM"), GREY),
     "12-bit pgm": (written(b"P5 8 6 4095\n" + GREY.astype(">u2").tobytes()), GREY),
