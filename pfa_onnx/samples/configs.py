@@ -71,7 +71,7 @@ def _scaling(mean: Any, std: Any, factor: float = 1 / 255, bgr: bool = False) ->
 def _from_timm(config: Config, side: int | None) -> Preset:
     _, height, width = config["input_size"]
     crop = config.get("crop_pct", 0.875)
-    if side != height and side == config.get("test_input_size", config["input_size"])[1]:
+    if height != side == config.get("test_input_size", (0, 0, 0))[1]:
         crop = config.get("test_crop_pct", crop)
     fit = TIMM_FITS[config.get("crop_mode", "center")]
     geometry = Geometry(fit, crop, config.get("interpolation", "bicubic"))

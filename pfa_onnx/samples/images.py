@@ -156,7 +156,9 @@ def _prepare(preset: Preset, shape: Shape, path: Path) -> np.ndarray | None:
         return pixels
     # Pillow has no colour image of floats, so each channel is resized alone. For bytes, the result is the same.
     planes = zip(np.moveaxis(pixels, 2, 0), np.resize(preset.fill, channels).round().astype(int).tolist())
-    resized = np.dstack([preset.geometry.apply(Image.fromarray(p), (width, height), fill) for p, fill in planes])
+    resized = np.dstack(
+        [np.asarray(preset.geometry.apply(Image.fromarray(p), (width, height), fill)) for p, fill in planes]
+    )
     return resized if preset.keeps_depth and not preset.white else resized.clip(0, 255)  # bicubic overshoots
 
 

@@ -105,9 +105,9 @@ def _from_text(path: Path, files: list[Path]) -> np.ndarray:
 
 
 def label_column(sheet: Sheet) -> int | None:
-    """The column whose heading most surely means the label. Indices come before names."""
+    """The column whose heading most surely means the label. Of `label` and `label_id`, the one of numbers."""
     ranked = [
-        (not sheet.is_numeric(column), LABEL_WORDS.index(heading[1]), column)
+        (LABEL_WORDS.index(heading[1]), not sheet.is_numeric(column), column)
         for column, heading in enumerate(map(HEADING.fullmatch, sheet.headings))
         if heading and (heading[1] != "y" or "x" not in sheet.headings or len(sheet.headings) == 2)
     ]

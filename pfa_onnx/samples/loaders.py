@@ -59,7 +59,7 @@ def named_feeds(items: Iterable[Any], inputs: Sequence[Input]) -> Iterator[Feed]
         else:
             values = {"arr_0": array(item) if collated else as_array(item)}
         feed = {name: array(value) for name, value in by_input(values, inputs).items()}
-        label = values.get(LABELS_KEY, values.get("label"))
+        label: Any = values.get(LABELS_KEY, values.get("label"))
         first = label[0] if isinstance(label, list | tuple) and label else label
         is_number = isinstance(first, int) or (
             hasattr(first, "shape") and (first is label or collated or not first.shape)

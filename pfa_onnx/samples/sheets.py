@@ -71,7 +71,7 @@ class Sheet:
                 cell = next(cell for cell in cells if "," in cell)
                 raise BadInput(f"In {self.path}, the comma of {cell} may mark decimals or thousands. Write no commas.")
             values = by_comma if gain > 0 else values
-        for place in np.flatnonzero(~np.isfinite(values))[:1]:
+        for place in np.flatnonzero(~np.isfinite(values))[:1].tolist():
             line, column = list(self.rows)[place // len(columns)], columns[place % len(columns)]
             held = f"'{cells[place][:40]}'" if cells[place] else "nothing"
             raise BadInput(f"Line {line} of {self.path} has {held} in {self.named([column])}. {advice}")

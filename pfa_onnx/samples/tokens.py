@@ -42,7 +42,7 @@ def from_sentences(sentences: Sentences, inputs: Sequence[Input], shapes: Shapes
     fixed = (by_role["ids"].sample_shape or (None,))[-1]
     lengths = np.array([len(encoding) for encoding in _encode(tokenizer, texts, (fixed or limit) + 1)])
     # All are padded to one length, so one stray paragraph must not set it.
-    length = fixed or int(min(limit, lengths.max(), 2 * np.percentile(lengths, 98)))
+    length = fixed or min(limit, int(lengths.max()), int(2 * np.percentile(lengths, 98)))
     padded = fixed is not None or "mask" in by_role  # with no mask, padding would change the answers
     feeds = (_feed(each, length if padded else len(each), pad, slots) for each in _encode(tokenizer, texts, length))
     shortened = int((lengths > length).sum())
