@@ -95,6 +95,8 @@ def read_sheet(path: Path, known: re.Pattern[str], delimiters: str = DELIMITERS 
     """A row with a `known` heading shows the delimiter. Failing that, it is the one of `delimiters` that rows share."""
     lines = ["\n" if WRAPPING.fullmatch(line) else line for line in read_lines(path)]
     first = lines[:INSPECTED]
+    while len(first) > INSPECTED // 2 and "".join(first).count('"') % 2:  # not in the middle of a quoted cell
+        first.pop()
     shared = next((mark for mark in delimiters if _is_table(split_rows(first, mark))), UNSPLIT)
     delimiter, heading_line = _known_headings(first, known, shared) or (shared, 0)
     is_list = delimiter == UNSPLIT and path.suffix.lower() == ".txt"

@@ -15,6 +15,7 @@ from pfa_onnx.errors import BadInput
 TAB, SPACE = "\t", " "
 COMMAS = ";|,"  # and their like, which texts have too; the rarest first
 UNSPLIT = "\x1f"  # the delimiter of a single column: no text has it
+USUAL_CELL_LINES = 5  # of a cell that has line breaks
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 NUMERAL = re.compile(r"[-+−(]?[.,]?\d[\d.,\xa0\u202f]*(e[-+]?\d+)?[-)%]?|true|false", re.IGNORECASE)
 
@@ -59,7 +60,7 @@ def split_rows(lines: list[str], delimiter: str, heading_line: int = 0) -> Rows:
     spans = [range(first, first + breaks + 1) for first, row in rows.items() if (breaks := "".join(row).count("\n"))]
     if delimiter == UNSPLIT:  # any line is a whole row: a few quotes that would swallow many lines are strays
         opened = sum(line.startswith('"') for line in lines)
-        strays = opened < min(max(map(len, spans), default=0) - 1, len(rows) / 2)
+        strays = opened < min(max(map(len, spans), default=0) - USUAL_CELL_LINES, len(rows) / 2)
     else:
         swallowed = {len(by_line[number]) for span in spans for number in span if number in by_line}
         strays = swallowed == {usual_width(by_line)}
