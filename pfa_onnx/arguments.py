@@ -72,13 +72,15 @@ GROUPS = {
     "samples": [
         _option(
             "--data PATH",
-            "typical inputs, a few hundred: .npz, .npy, a folder of images or of test_data_set_N, a .txt of "
-            "sentences, or Polygraphy's .json or .py. Without it, inputs are made up and little is cut",
+            "typical inputs, a few hundred: .npz, .npy, a folder of images or of test_data_set_N, a .txt or "
+            ".csv of sentences, pairs or numbers, or Polygraphy's .json or .py. Without it, inputs are made up and "
+            "little is cut",
         ),
         _option(
             "--preprocess NAME",
-            "how files or lines become inputs: imagenet, yolo, caffe, unit (0 to 1), signed (-1 to 1), "
-            "raw (0 to 255), or FILE.py:FN",
+            "how files or lines become inputs: imagenet, torchvision, yolo, caffe, unit (0 to 1), signed (-1 to 1), "
+            "raw (as stored), or FILE.py:FN. Settings may follow, as in imagenet,crop=0.95,mean=0.5,std=0.5,size=256. "
+            "Default: the preprocessor_config.json or timm config.json beside the model",
         ),
         _option(
             "--shape NAME=1x3x48x320",

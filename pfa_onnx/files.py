@@ -1,7 +1,7 @@
 """Writing files so that no failure leaves half of one, and loading the functions that users name."""
 
+import importlib.util
 import os
-import runpy
 import shutil
 import signal
 import stat
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pfa_onnx.errors import BadInput
@@ -175,6 +176,17 @@ def users_code(failed: str, advice: str) -> Iterator[None]:
         raise BadInput(f"{failed}: {type(error).__name__}: {error}\n{advice}") from error
 
 
+def _run_module(path: Path) -> ModuleType:
+    """Under its own name if no other module has that, so that a DataLoader's workers can import its classes."""
+    importlib.invalidate_caches()
+    spec = None if "." in path.stem or path.stem == "__main__" else importlib.util.find_spec(path.stem)
+    module = importlib.util.module_from_spec(spec) if spec and spec.origin == str(path) else ModuleType("<script>")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
 def load_function(spec: str) -> Callable[..., Any]:
     """Run the Python file of "FILE.py:FN" and return its function FN."""
     file, _, name = spec.rpartition(":")
@@ -186,7 +198,7 @@ def load_function(spec: str) -> Callable[..., Any]:
     if (folder := str(Path(file).resolve().parent)) not in sys.path:
         sys.path.append(folder)
     with users_code(f"{file} failed while loading", "Fix it and retry."):
-        defined = runpy.run_path(file)
+        defined = vars(_run_module(Path(file).resolve()))
     if not callable(function := defined.get(name)):
         raise BadInput(f"{file} has no function {name}. Define it there, or put another name after the colon.")
     return function

@@ -1,6 +1,6 @@
 """The one measure of how much a model lost, and the check that it is still a valid model."""
 
-from pfa_onnx.quality.balance import answers, coverage
+from pfa_onnx.quality.balance import answers
 from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.focus import Focus, find_focus
 from pfa_onnx.quality.guesses import against_guesses
@@ -27,7 +27,6 @@ __all__ = [
     "answers",
     "check_labels",
     "check_scaling",
-    "coverage",
     "find_feedback",
     "find_focus",
     "find_heads",

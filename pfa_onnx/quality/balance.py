@@ -53,22 +53,18 @@ def answers(heads: Sequence[Head], rows: Rows) -> tuple[np.ndarray, int] | None:
     return None
 
 
-def coverage(heads: Sequence[Head], rows: Rows, real: np.ndarray) -> tuple[np.ndarray, Coverage]:
-    """The class of each row, and what the `real` rows cover. A task without classes has one."""
-    classes, count = answers(heads, rows) or (np.zeros(len(real), int), 1)
-    counts, samples = np.bincount(classes, rows.weight * real, count), len(np.unique(rows.sample[real]))
-    return classes, Coverage.of(counts, samples, counts.sum() / max(samples, 1))
-
-
-def balanced(heads: Sequence[Head], rows: Rows, augmented: np.ndarray) -> Rows:
-    """`augmented` tells, for each sample, whether it is."""
+def balanced(heads: Sequence[Head], rows: Rows, scenes: np.ndarray, augmented: np.ndarray) -> tuple[Rows, Coverage]:
+    """Given each sample's scene, and whether it is augmented. A task without classes has one."""
     real = ~augmented[rows.sample]
-    classes, covered = coverage(heads, rows, real)
-    lacking, found = covered.lacking.mean(), np.bincount(classes, rows.weight * ~real, len(covered.lacking))
+    classes, count = answers(heads, rows) or (np.zeros(len(real), int), 1)
+    counts, distinct = np.bincount(classes, rows.weight * real, count), len(np.unique(scenes[rows.sample[real]]))
+    covered = Coverage.of(counts, distinct, counts.sum() / max(distinct, 1))
+    lacking, found = covered.lacking.mean(), np.bincount(classes, rows.weight * ~real, count)
     # A class that the augmented samples barely reach must not rest on its one row: the others stand in for it too.
     standing_in = covered.lacking / np.maximum(found, found.mean() / 2 or 1)
     factor = np.zeros(len(real))
     for side, weights, share in ((real, covered.weights, 1 - lacking), (~real, standing_in, lacking)):
         factor[side] = weights[classes[side]]
         factor[side] *= share / (factor[side] @ rows.weight[side] or 1)
-    return replace(rows, weight=rows.weight * factor, stands_for=rows.stands_for * factor, unbalanced=rows.weight)
+    weighted = replace(rows, weight=rows.weight * factor, stands_for=rows.stands_for * factor, unbalanced=rows.weight)
+    return weighted, covered

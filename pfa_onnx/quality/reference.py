@@ -81,7 +81,8 @@ class Reference:
 
         self._excerpts, self._detections = zip(*self._run(model, keep))  # by batch
         by_target = list(zip(*self._excerpts))
-        self.rows = [balanced(each[0].heads, _joined(each), self.augmented) for each in by_target]
+        weighed = [balanced(each[0].heads, _joined(each), self._scenes, self.augmented) for each in by_target]
+        self.rows, self.lacking = [rows for rows, _ in weighed], [covered.lacking for _, covered in weighed]
         if self.rows and not len(self.rows[0].values):
             raise BadInput(
                 f"The original model's output {heads[0].output} is NaN, infinite or empty on every sample. "

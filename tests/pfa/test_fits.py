@@ -99,18 +99,18 @@ def test_alternating_beats_treating_the_shifts_as_independent():
 def test_a_checked_fit_is_kept_only_if_other_samples_bear_it_out(general):
     """Each of 16 samples gives 100 rows that are nearly the same, which looks like ample evidence."""
     random = np.random.default_rng(0)
-    safe, step, offset = random.normal(size=(5, 30)), random.normal(size=(5, 30)), np.arange(5.0)
+    step = random.normal(size=(5, 30))
     centres = random.normal(size=(16, 1, 30))
     inputs = centres + (1 if general else 0.05) * random.normal(size=(16, 100, 30))
     beyond = inputs @ step.T if general else random.normal(size=(16, 1, 5))
-    samples = np.concatenate([inputs, inputs @ safe.T + offset + beyond], axis=2).astype(np.float32)
+    samples = np.concatenate([inputs, np.broadcast_to(beyond, (16, 100, 5))], axis=2).astype(np.float32)
 
     regression = pfa.Regression(30, 5, centred=True)
     for number, rows in enumerate(samples):
         if number == 10:
-            regression.check_against(safe.astype(np.float32), offset)
+            regression.start_checking()
         regression.add(rows)
     fit = regression.fit()
 
-    np.testing.assert_allclose(fit.change, safe + general * step, atol=0.02)
-    np.testing.assert_allclose(fit.offset(fit.change), offset, atol=0.05)
+    np.testing.assert_allclose(fit.change, general * step, atol=0.02)
+    np.testing.assert_allclose(fit.offset(fit.change), 0, atol=0.05)

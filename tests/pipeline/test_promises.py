@@ -35,7 +35,10 @@ def test_the_callers_model_and_its_interface_stay():
 
 
 def test_a_softmax_changes_neither_recipe_nor_drop():
-    plain, soft = (prune(model, IMAGES, kl=True).report for model in (MODEL, cnn("y = Softmax(z)")))
+    plain, soft = (
+        prune(model, IMAGES, kl=True, outputs=kinds).report
+        for model, kinds in ((MODEL, {"y": "classes"}), (cnn("y = Softmax(z)"), {}))
+    )
     assert plain.recipe == soft.recipe
     assert plain.drop.points == pytest.approx(soft.drop.points)
 
@@ -148,8 +151,8 @@ def test_a_shape_that_the_model_cannot_run_is_refused_first():
 def test_after_a_deep_cut_the_better_of_two_repairs_is_kept(monkeypatch, spoiled):
     refit = study.refit
 
-    def one_does_nothing(*arguments, fallback=None):
-        return {} if (spoiled == "wary") == bool(fallback) else refit(*arguments, fallback=fallback)
+    def one_does_nothing(*arguments, wary=False):
+        return {} if (spoiled == "wary") == wary else refit(*arguments, wary=wary)
 
     unrepaired = prune(MODEL, IMAGES, energy=0.8, repair=False).model
     monkeypatch.setattr(study, "DEEP_DROP", -1)

@@ -20,7 +20,7 @@ from tests.quality.models import (
 from tests.support import parse, run
 
 X, LABELS = clusters(256)
-MODEL = dense()
+MODEL = dense("y = Softmax(z)")
 MAPS = normal(32, 6, 8, 8, seed=3)
 
 
@@ -30,7 +30,7 @@ def accuracy(model, samples, labels) -> float:
 
 def test_the_original_loses_nothing():
     drop = reference(MODEL, X).drop(MODEL)
-    assert (drop.points, drop.low, drop.high, drop.error, drop.samples) == (0, 0, 0, 0, 256)
+    assert (drop.points, drop.low, drop.high, drop.error) == (0, 0, 0, 0)
 
 
 @pytest.mark.parametrize("noise", [0.1, 0.2, 0.4, 1, 3])

@@ -29,7 +29,7 @@ TAILS = {
 def test_what_follows_the_logits_changes_neither_error_nor_drop(tail):
     weight = normal(10, 24) / 4
     drops = []
-    for model in (dense(w=weight), dense(*TAILS[tail], w=weight)):
+    for model in (dense("logits = Identity(z)", "float[N, 10] logits", w=weight), dense(*TAILS[tail], w=weight)):
         measured = reference(model, X)
         assert [head.kind for head in measured.heads] == ["classes"]
         drops.append(measured.drop(changed(model, w=noisy(0.3))))
@@ -40,18 +40,18 @@ def test_what_follows_the_logits_changes_neither_error_nor_drop(tail):
 @pytest.mark.parametrize(
     ("model", "kind"),
     [
-        (dense(outputs="float[N, 2] y", width=2), "classes"),
+        (dense(outputs="float[N, 2] y", width=2), "classes or values"),
         (dense("y = Sigmoid(z)", "float[N, 1] y", 1), "classes"),
         (dense(outputs="float[N, 1] y", width=1), "values"),
         (dense("y = Sigmoid(z)", "float[N, 4] y", 4, w=normal(4, 24) / 10), "values"),
         (dense(outputs="float[N, 4] y", width=4, b=np.full(4, 300, np.float32)), "values"),
         (dense("landmarks = Identity(z)", "float[N, 10] landmarks"), "values"),
-        (dense(outputs="float[N, 128] y", width=128, w=normal(128, 24, seed=7)), "embedding"),
+        (dense(outputs="float[N, 128] y", width=128, w=normal(128, 24, seed=7)), "embedding or values"),
         (dense("y = LpNormalization(z)", "float[N, 100] y", 100), "embedding"),
     ],
 )
 def test_kinds_are_inferred(model, kind):
-    assert [head.kind for head in heads_of(model, batches_of(model, X))] == [kind]
+    assert " or ".join(head.kind for head in heads_of(model, batches_of(model, X))) == kind
 
 
 def test_kinds_can_be_overridden():

@@ -44,4 +44,4 @@ def test_only_a_wrong_preset_is_warned_of(case, preset):
     model = load(path)
     batches = read_samples(folder, model.inputs, {}, preprocess=preset).batches(8)
     warning = scalings_of(model, batches).warning
-    assert (warning is None) == (PRESETS[preset].scaling == scaling)
+    assert (warning is None) == (PRESETS[preset].scaling == SCALINGS[scaling])

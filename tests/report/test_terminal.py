@@ -48,7 +48,16 @@ def test_synthetic_samples_claim_no_accuracy():
     report = example(drop=replace(example().drop, synthetic=True))
     assert "real accuracy not measured" in first_line(report)
     assert "points" not in first_line(report)
-    assert "256 synthetic samples" in flowing(report)
+    assert "Drop Not measured" in flowing(report)
+    assert "points" not in flowing(report)
+
+
+def test_an_estimate_says_that_it_is_one():
+    drop = replace(example().drop, worst="class 7 of logits", augmented=300)
+    assert "an estimated" in first_line(example(drop=drop))
+    assert "estimated" not in first_line(example(drop=replace(drop, estimated=False)))
+    assert "Most was lost on class 7 of logits" in flowing(example(drop=drop))
+    assert "256 held-out samples and 300 blended" in flowing(example(drop=drop))
 
 
 def test_each_layer_shows_its_width_count_and_move():
@@ -61,7 +70,7 @@ def test_each_layer_shows_its_width_count_and_move():
 
 def test_figures_say_what_they_were_measured_on():
     report = example(target="tensorrt-int8", padded_macs=(9_000_000, 6_000_000), notes=["Classes are now 7, 1."])
-    expected = ["256 held-out", "0.25 to 1.25", "93.00", report.latency.runtime, "1x3x32x32", report.samples]
+    expected = ["256 held-out", "at most 1.25", "93.00", report.latency.runtime, "1x3x32x32", report.samples]
     expected += ["logits: classes", "10% of the bytes", "Padded MACs 9.00 M 6.00 M 66.7%", "tensorrt-int8"]
     expected += [*report.notes, *REASONS]
     assert [part for part in expected if part not in flowing(report)] == []

@@ -65,6 +65,27 @@ def test_a_short_last_batch_for_a_tabular_model_with_a_fixed_batch(wrap):
     np.testing.assert_array_equal(fed(samples, "x"), rows)
 
 
+SCRIPT = """
+import torch
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, index):
+        return torch.full((2,), index)
+
+def load_data():
+    yield from torch.utils.data.DataLoader(Rows(), 8, num_workers=1)
+"""
+
+
+def test_a_scripts_own_data_set_in_a_worker(tmp_path):
+    (tmp_path / "my-loader.py").write_text(SCRIPT)
+    samples = read_samples(tmp_path / "my-loader.py", [spec("x", "batch", 2)], {})
+    assert fed(samples, "x").tolist() == [[index] * 2 for index in range(20)]
+
+
 def test_bfloat16():
     halves, rounded = torch.tensor(X).bfloat16(), X.astype(ml_dtypes.bfloat16)
     for data in (halves, DataLoader(halves, 4), rounded, list(rounded)):
