@@ -1,4 +1,4 @@
-"""Samples beyond the user's, so that a cut also holds on what theirs lack: rare classes, warm states, other scalings."""
+"""Further samples, so that a cut also holds on what the user's lack: rare classes, warm states, other scalings."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -8,7 +8,7 @@ import numpy as np
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Feed, expose
 from pfa_onnx.moves import real_costs
-from pfa_onnx.quality import Reference, answers, rollout, stream_batches
+from pfa_onnx.quality import Reference, classes_of, rollout, stream_batches
 from pfa_onnx.runtime import RunError
 from pfa_onnx.samples import Samples, augment, rescalings
 from pfa_onnx.subject import Subject
@@ -91,7 +91,7 @@ def _classes_held(subject: Subject, samples: Samples, target: int) -> np.ndarray
     """[samples, classes]: the share of each sample's rows that the original puts in each class."""
     reference = _reference(subject, samples)
     rows = reference.rows[target]
-    classes, count = answers(reference.targets[target], rows) or (np.zeros(len(rows.sample), int), 1)
+    classes, count = classes_of(reference.targets[target], rows)
     held = np.zeros((len(samples), count), np.float32)
     np.add.at(held, (rows.sample, classes), rows.unbalanced)
     return held / np.maximum(held.sum(1, keepdims=True), 1e-30)

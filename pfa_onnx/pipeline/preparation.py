@@ -189,5 +189,4 @@ def _without_data(model: Model, options: Options, runtime: Runtime) -> tuple[Sub
 
 def _classifies(subject: Subject) -> bool:
     """One row of class scores for each sample."""
-    shapes = [(head, subject.graph.tensors[head.tensor].shape) for head in subject.heads]
-    return all(h.kind == "classes" and prod(shape) == shape[h.axis] * subject.traced_samples for h, shape in shapes)
+    return {head.tensor for head in subject.heads} == {head.tensor for head in subject.heads if head.use == "labels"}

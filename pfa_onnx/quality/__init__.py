@@ -1,6 +1,6 @@
 """The one measure of how much a model lost, and the check that it is still a valid model."""
 
-from pfa_onnx.quality.balance import answers
+from pfa_onnx.quality.balance import classes_of
 from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.focus import Focus, find_focus
 from pfa_onnx.quality.guesses import against_guesses
@@ -24,9 +24,9 @@ __all__ = [
     "Reference",
     "Scalings",
     "against_guesses",
-    "answers",
     "check_labels",
     "check_scaling",
+    "classes_of",
     "find_feedback",
     "find_focus",
     "find_heads",

@@ -15,6 +15,8 @@ from pfa_onnx.quality.rows import Rows
 ANSWER_MARGIN = 3.0  # what the mean margin is scaled to
 SUREST_MARGIN = 6.0  # a model that is surer than this is overconfident, or was trained on the samples
 STEP_MARGIN = 8.0  # what it is scaled to for the steps of a line, whose doubts multiply
+ENOUGH_SCENES = 32  # for some of them to be near misses
+POINTS_PER_PERCENT = 0.4  # of the logits' variance lost: what the estimate usually comes to on varied samples
 FEWEST_POSITIONS = 64  # a class with fewer in all samples is too small for its IoU to mean anything
 
 
@@ -74,6 +76,12 @@ def lines_lost(rows: Rows, values: np.ndarray, blank: int) -> tuple[np.ndarray, 
     )
     before, after = (np.column_stack([chance, 1 - chance]) for chance in chances.clip(0, 1).T)
     return samples, _distance(before, after)
+
+
+def from_few_scenes(points: float, variance_lost: float, scenes: int) -> float:
+    """A few scenes may all be easy, and keep their answers however far the logits move. Then that distance counts."""
+    doubt = max(0, 1 - scenes / ENOUGH_SCENES)
+    return points + doubt * max(0, min(100, POINTS_PER_PERCENT * variance_lost) - points)
 
 
 def _mean_margin(logits: np.ndarray, weight: np.ndarray | None) -> float:

@@ -26,7 +26,7 @@ class Coverage:
         total, classes = counts.sum(), len(counts)
         rows_per_draw = np.sqrt(max(1, rows_per_sample))  # the rows of one sample are alike, but not the same
         expected = _expected(counts / rows_per_draw) * rows_per_draw
-        enough = min(ENOUGH_OF_A_CLASS * rows_per_draw, total / classes / 2) or 1
+        enough = min(ENOUGH_OF_A_CLASS * rows_per_draw, total / classes) or 1
         weights = 1 / np.maximum(expected, enough)
         return cls(weights, 1 - expected * weights * samples / (samples + AUGMENTED_WORTH))
 
@@ -41,8 +41,8 @@ def _expected(counts: np.ndarray) -> np.ndarray:
     return counts + (mean - counts) * min(1, chance / (counts.var() or 1))
 
 
-def answers(heads: Sequence[Head], rows: Rows) -> tuple[np.ndarray, int] | None:
-    """The class of each row, and how many there are. None where the task is not scored by class."""
+def classes_of(heads: Sequence[Head], rows: Rows) -> tuple[np.ndarray, int]:
+    """The class of each row, and how many there are. A task that is not scored by class has one."""
     head = heads[0]
     if head.kind == "detections":
         found = scores(heads, rows.by_head(rows.values))
@@ -50,13 +50,13 @@ def answers(heads: Sequence[Head], rows: Rows) -> tuple[np.ndarray, int] | None:
         return found.argmax(1) % count, count
     if head.kind == "classes" and head.use not in ("lines", "words"):
         return rows.answers(rows.values), rows.class_count
-    return None
+    return np.zeros(len(rows.sample), int), 1
 
 
 def balanced(heads: Sequence[Head], rows: Rows, scenes: np.ndarray, augmented: np.ndarray) -> tuple[Rows, Coverage]:
-    """Given each sample's scene, and whether it is augmented. A task without classes has one."""
+    """Given each sample's scene, and whether it is augmented."""
     real = ~augmented[rows.sample]
-    classes, count = answers(heads, rows) or (np.zeros(len(real), int), 1)
+    classes, count = classes_of(heads, rows)
     counts, distinct = np.bincount(classes, rows.weight * real, count), len(np.unique(scenes[rows.sample[real]]))
     covered = Coverage.of(counts, distinct, counts.sum() / max(distinct, 1))
     lacking, found = covered.lacking.mean(), np.bincount(classes, rows.weight * ~real, count)

@@ -36,10 +36,11 @@ def _on_objects(graph: Graph, heads: Sequence[Head], runtime: Runtime) -> Focus:
 
     @cache
     def confidences(batch: Batch) -> list[np.ndarray]:
-        values, found = session(batch.feed()), []
+        values, mask, found = session(batch.feed()), batch.mask(), []
         for grid in targets(heads):
             rows = [as_rows(values[head.tensor], head.axis) for head in grid]
-            best = scores(grid, rows).max(1) ** 2 if grid[0].kind == "detections" else rarity(rows[0])
+            real = mask.ravel() if mask is not None and mask.size == len(rows[0]) else np.ones(len(rows[0]), bool)
+            best = scores(grid, rows).max(1) ** 2 if grid[0].kind == "detections" else rarity(rows[0], real)
             found.append(np.nan_to_num(best).reshape(channels_last(values[grid[0].tensor], grid[0].axis).shape[:-1]))
         return found
 

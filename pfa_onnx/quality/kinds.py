@@ -42,9 +42,11 @@ def heads_at(
     """`seen` holds the tensor on some feeds. `kind` is the user's word on it, if any."""
     source = computed_by(graph, end.tensor, writers)
     layer = source if isinstance(source, Layer) else None
-    axis, (feed, value) = _channel_axis(graph, end, layer), seen[-1]
+    axis, (feed, value) = _channel_axis(graph, end, layer), max(reversed(seen), key=lambda pair: pair[1].size)
     last = as_rows(value, axis) if value.size else np.zeros((1, 1), np.float32)
-    rows = np.concatenate([*(as_rows(each, axis) for _, each in seen[:-1] if each.shape == value.shape != (0,)), last])
+    rows = np.concatenate(
+        [as_rows(each, axis) for _, each in seen if each.shape == value.shape and each.size] or [last]
+    )
     vector = len(last) in (1, samples_in(feed), *(len(each) for each in feed.values() if each.ndim))
     probabilities = rows.size > len(rows) and bool((rows >= 0).all()) and np.allclose(rows.sum(1), 1, atol=5e-3)
     if kind == "detections":

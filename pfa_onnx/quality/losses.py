@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import log_softmax
 
-from pfa_onnx.quality import balance
 from pfa_onnx.quality.answers import answers_lost, lines_lost, overlap_lost
+from pfa_onnx.quality.balance import classes_of
 from pfa_onnx.quality.detectors import box_columns, score_loss, scores
 from pfa_onnx.quality.head import MOST_QUANTITIES, Head
 from pfa_onnx.quality.loss import Loss, worst_class
@@ -113,9 +113,7 @@ def _detections(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterat
     before, after = scores(heads, rows.by_head(rows.values)), scores(heads, rows.by_head(values))
     sureness = np.maximum(before.max(1), LEAST_SURENESS)
     lost, out_of = (rows.stands_for * each for each in score_loss(before, after))
-    classes = balance.answers(heads, rows)
-    assert classes is not None
-    worst = worst_class(heads[0].output, classes[0], lost * sureness)
+    worst = worst_class(heads[0].output, classes_of(heads, rows)[0], lost * sureness)
     yield Loss("detections lost, estimated from their scores", worst, rows.sample, lost * sureness, out_of)
     columns = box_columns(heads, rows.widths)
     moved = np.square(values - rows.values)[:, columns].sum(1) / (variances(rows)[columns].sum() or 1)

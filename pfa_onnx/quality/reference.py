@@ -10,6 +10,7 @@ import numpy as np
 
 from pfa_onnx.errors import BadInput
 from pfa_onnx.graph import Model, expose
+from pfa_onnx.quality.answers import from_few_scenes
 from pfa_onnx.quality.balance import balanced
 from pfa_onnx.quality.describing import answers_in_words, details, ranges_in_words
 from pfa_onnx.quality.head import Head, targets
@@ -127,6 +128,11 @@ class Reference:
             return Drop(math.inf, math.inf, math.inf, "the outputs are not finite", self.heads[0].output)
 
         by_pool = self._estimates(values) | {"boxes": [self._drop(loss) for loss in boxes]}
+        for pool in (
+            heads[0].pool for heads in self.targets if heads[0].use in ("labels", "scores") and heads[0].pool in by_pool
+        ):
+            scenes, first = len(np.unique(self._scenes)), by_pool[pool][0]
+            by_pool[pool][0] = replace(first, high=from_few_scenes(first.high, 100 * float(shares.max()), scenes))
         found = details(self.targets, self.rows, values, ~self.augmented)
         found["distinct_samples"] = float(len(np.unique(self._scenes[~self.augmented])))
         after = None

@@ -82,7 +82,7 @@ class Excerpt:
         most = batch.count * max(1, room // (LIKELIEST if wide else sum(widths)))
         if heads[0].kind == "classes" and heads[0].blank is not None:  # a line needs all its steps
             most = len(real)
-        scarce = rarity(arrays[0]) if heads[0].use == "positions" and len(real) > most else 1
+        scarce = rarity(arrays[0], real) if heads[0].use == "positions" and len(real) > most else 1
         self.index, stands_for = _draw(importance * scarce, most, np.random.default_rng(first_sample))
         rows = self._gather(values)
         usable = np.isfinite(rows.max(1) if heads[0].kind == "classes" else rows.sum(1))
@@ -131,10 +131,10 @@ def _sentences(tokens: np.ndarray, batch: Batch) -> list[np.ndarray]:
     return [mean, *(tokens[np.arange(len(tokens)), end] for end in ends)]
 
 
-def rarity(logits: np.ndarray) -> np.ndarray:
-    """For each position: one over the count of its class, so that a small defect is among those drawn."""
+def rarity(logits: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """For each `real` position: one over the count of its class, so that a small defect is among those drawn."""
     answers = (logits.argmax(-1) if logits.shape[-1] > 1 else logits > 0).ravel().astype(int)
-    return 1 / np.bincount(answers)[answers]
+    return real / np.maximum(np.bincount(answers, real), 1)[answers]
 
 
 def _owners(positions: tuple[int, ...], width: int) -> tuple[np.ndarray, np.ndarray]:

@@ -63,7 +63,7 @@ def _resembles(given: np.ndarray, found: np.ndarray) -> bool:
 
 
 def stream_batches(samples: Samples, seed: int, count: int = STEPS * STREAMS) -> list[Batch]:
-    """Steps for `rollout`, at least `count` samples in all: the samples in random order, as theirs is seldom that of time."""
+    """Steps for `rollout`, `count` samples or more. Their order is random, as the given one is seldom that of time."""
     kinds = np.unique(samples.table.kinds[samples.rows], return_inverse=True)[1]
     alike = samples[np.flatnonzero(kinds == np.bincount(kinds).argmax())].unlabelled().trimmed(())
     width = samples.table.fixed_batch or STREAMS

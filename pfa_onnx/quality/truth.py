@@ -60,9 +60,9 @@ def _check_range(labels: np.ndarray, output: str, classes: int, ignored: Sequenc
 
 
 def check_above_chance(rows: Rows, labels: np.ndarray) -> float:
-    """The original's mean accuracy over the classes in percent, which must show that the labels belong to these samples."""
+    """The original's mean accuracy over the classes, which must show that the labels belong to these samples."""
     weight = _by_label(rows, labels)
-    accuracy = float(weight @ (rows.answers(rows.values) == labels) / (weight.sum() or 1))
+    accuracy = float(weight[rows.answers(rows.values) == labels].sum() / (weight.sum() or 1))
     chance = 1 / rows.class_count
     luck = 3 * np.sqrt(chance * (1 - chance) / max(1, np.count_nonzero(weight))) + 0.02
     if accuracy < chance + min(luck, (1 - chance) / 3):

@@ -27,7 +27,7 @@ class End:
 
 
 def reordered(graph: Graph, layers: Iterable[Layer]) -> set[str]:
-    """The tensors whose rows are chosen or sorted by what the layers compute. Two models fill them in different orders."""
+    """The tensors whose rows are chosen or sorted by what the layers compute, so differently in two models."""
     computed, found = {layer.name for layer in layers}, set[str]()
     for node in graph.nodes:
         operands = _data_operands(graph, node)

@@ -25,7 +25,7 @@ def refit(
 ) -> Swaps:
     """New, uncut weights for every layer that the cut changes. `sets` holds the samples under each scaling.
 
-    Each fit is pulled towards its `prior`. A `wary` one goes back to that as far as it fails on samples that it did not see.
+    Each fit is pulled towards its `prior`. A `wary` one goes back to that as far as it fails on unseen samples.
     """
     batches = interleaved(sets)
     swaps, shelf = dict(cut.silenced), Shelf(subject.memory // 8)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pfa_onnx.errors import BadInput
+from pfa_onnx.installing import how_to_add
 from pfa_onnx.samples.folders import beside_model
 from pfa_onnx.samples.found import Found
 from pfa_onnx.samples.inputs import Feed, Input, Shapes, Slot, find_slots, with_shapes
@@ -86,7 +87,7 @@ def _load_tokenizer(model_path: Path | None) -> tuple[CompiledTokenizer, int, in
     try:
         from tokenizers import Tokenizer
     except ImportError as error:
-        raise BadInput("Sentences need the tokenizers package. Run: pip install tokenizers") from error
+        raise BadInput(f"Sentences need the tokenizers package. {how_to_add('text')}") from error
     try:
         stated = Tokenizer.from_file(path)
         tokenizer = stated.compile()

@@ -42,8 +42,9 @@ def test_the_repair_is_what_keeps_the_answers():
 
 def test_the_reported_loss_is_that_on_unseen_samples():
     unseen = images(100, seed=3)
-    model, report = prune(MODEL, IMAGES, macs=0.1, eval_data=unseen, outputs={"y": "values"})
-    assert report.drop.points == pytest.approx(100 * variance_lost(MODEL, model, unseen), rel=1e-3)
+    model, report = prune(MODEL, IMAGES, macs=0.1, eval_data=unseen, outputs={"y": "values"}, specialize=True)
+    before, after = answers(MODEL, unseen), answers(model, unseen)
+    assert report.drop.points == pytest.approx(100 * max(np.square(after - before).mean(0) / before.var(0)), rel=1e-3)
 
 
 def test_a_chosen_size_is_refused_past_a_given_limit():
@@ -114,10 +115,11 @@ def test_no_fit_sees_the_eval_data():
         prune(MODEL, IMAGES, macs=0.3, eval_data=IMAGES)
 
 
-def test_few_labels_give_a_wide_interval():
+def test_a_few_labels_that_are_all_kept_do_not_pass_a_deep_cut():
     labels = answers(MODEL, IMAGES[:64]).argmax(1)
-    report = prune(MODEL, IMAGES[:64], macs=0.9, labels=labels).report
-    assert (report.drop.points, report.drop.high, report.warning) == (0, 300 / 16, None)
+    drop = prune(MODEL, IMAGES[:64], labels=labels).report.drop
+    assert drop.details["points_estimated_without_labels"] <= drop.high <= 1
+    assert not drop.estimated
 
 
 def test_labels_and_eval_data_give_true_accuracy():
@@ -125,7 +127,8 @@ def test_labels_and_eval_data_give_true_accuracy():
     labels = answers(MODEL, unseen).argmax(1)
     model, report = prune(MODEL, IMAGES, macs=0.05, eval_data=unseen, labels=labels)
     assert (report.drop.before, report.drop.samples) == (100, 100)
-    assert report.drop.after == pytest.approx(100 * np.mean(answers(model, unseen).argmax(1) == labels))
+    found = answers(model, unseen).argmax(1)
+    assert report.drop.after == pytest.approx(100 * np.mean([np.mean(found[labels == k] == k) for k in set(labels)]))
 
 
 def test_energy_one_removes_nothing():

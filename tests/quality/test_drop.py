@@ -21,6 +21,7 @@ from tests.support import parse, run
 
 X, LABELS = clusters(256)
 MODEL = dense("y = Softmax(z)")
+MIXING = np.float32([[1, 1], [1, -1], [-1, 1]])[..., None, None]  # no output is mostly one of the inputs
 MAPS = normal(32, 6, 8, 8, seed=3)
 
 
@@ -54,7 +55,7 @@ def test_a_few_easy_scenes_do_not_hide_a_loss_from_the_guard():
     true = accuracy(MODEL, *many) - accuracy(worse, *many)
     drop = reference(MODEL, clusters(3, spread=0.1)[0].repeat(16, 0)).drop(worse)
     assert (drop.details["distinct_samples"], drop.details["percent_of_answers_changed"]) == (3, 0)
-    assert 2 < drop.points <= min(true, drop.high)
+    assert 2 < drop.high <= true
 
 
 def test_logits_that_only_shift_or_shrink_lose_nothing():
@@ -78,11 +79,12 @@ def test_errors_of_batches_sum_to_the_share_of_variance_lost():
     model = dense(outputs="float[N, 3] y", width=3, b=np.full(3, 500, np.float32))
     worse, measured = changed(model, w=noisy(0.1)), reference(model, X)
     before, after = run(model, {"x": X})["y"], run(worse, {"x": X})["y"]
-    expected = np.square(after - before).mean() / before.var(0).mean()
+    shares = np.square(after - before).mean(0) / before.var(0)
     exposed = expose(worse, [head.tensor for head in measured.heads])
     errors = [measured.error(index, run(exposed, batch.feed())) for index, batch in enumerate(measured.batches)]
     drop = measured.drop(worse)
-    assert [sum(errors), drop.error, drop.points / 100, drop.variance_lost / 100] == pytest.approx([expected] * 4, 1e-3)
+    assert [sum(errors), drop.error, drop.variance_lost / 100] == pytest.approx([shares.mean()] * 3, 1e-3)
+    assert (drop.points, drop.worst) == (pytest.approx(100 * shares.max(), 1e-3), f"column {shares.argmax()} of y")
 
 
 def test_a_constant_output_is_measured_against_its_mean_square():
@@ -127,7 +129,7 @@ def test_embeddings_show_cosine_and_neighbours():
     model = tagger(64, "wide = MatMul(vectors, w) y = LayerNormalization(wide, gain)", "y")
     measured = reference(model, sentences())
     slight, severe = (measured.drop(changed(model, w=noisy(noise))) for noise in (0.05, 2))
-    assert slight.points == pytest.approx(slight.variance_lost, 1e-3)
+    assert slight.points < 0.1 < 10 < severe.points
     assert slight.details["cosine"] > 0.99 > severe.details["cosine"]
     assert (
         slight.details["percent_of_top_10_neighbours_kept"] > 90 > severe.details["percent_of_top_10_neighbours_kept"]
@@ -135,7 +137,7 @@ def test_embeddings_show_cosine_and_neighbours():
 
 
 def test_a_huge_head_is_sampled_without_bias():
-    model = parse("g (float[N, 2, 400, 400] x) => (float[N, 3, 400, 400] y) { y = Conv(x, w) }", {"w": (3, 2, 1, 1)})
+    model = parse("g (float[N, 2, 400, 400] x) => (float[N, 3, 400, 400] y) { y = Conv(x, w) }", {"w": MIXING})
     drop = reference(model, normal(16, 2, 400, 400)).drop(changed(model, w=lambda weight: 0.9 * weight))
     assert drop.points == pytest.approx(1, 0.01)
 
@@ -175,10 +177,10 @@ def test_boxes_count_where_the_original_is_confident():
     assert 20 * background.points < confident.points
 
 
-def test_labels_give_true_accuracy():
+def test_labels_give_the_true_mean_accuracy_of_the_classes():
     worse = changed(MODEL, w=noisy(0.6))
     drop = reference(MODEL, X, labels=LABELS).drop(worse)
-    before, after = accuracy(MODEL, X, LABELS), accuracy(worse, X, LABELS)
+    before, after = (np.mean([accuracy(each, X[k == LABELS], k) for k in range(10)]) for each in (MODEL, worse))
     assert (drop.before, drop.after, drop.points) == pytest.approx((before, after, before - after))
 
 

@@ -13,7 +13,7 @@ TAILS = {
     "two softmaxes": ("p = Softmax(z) y = Softmax(p)", "float[N, 10] y"),
     "log softmax": ("y = LogSoftmax(z)", "float[N, 10] y"),
     "label": ("y = ArgMax<axis=1, keepdims=0>(z)", "int64[N] y"),
-    "1x1 map": ("axes = Constant<value_ints=[2, 3]>() y = Unsqueeze(z, axes)", "float[N, 10, 1, 1] y"),
+    "1x1 map": ("axes = Constant<value_ints=[2, 3]>() logits = Unsqueeze(z, axes)", "float[N, 10, 1, 1] logits"),
     "label and ZipMap": (
         f"p = Softmax(z) label = ArgMax<axis=1>(p) y = ai.onnx.ml.ZipMap<classlabels_int64s=[{CLASSES}]>(p)",
         "int64[N, 1] label, seq(map(int64, float)) y",
