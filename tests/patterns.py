@@ -8,11 +8,11 @@ import numpy as np
 from pfa_onnx.channels import Group
 from pfa_onnx.graph import Edit, Model, read_weights, write_weights
 from tests.channels import convolutional as cnn
-from tests.channels import pinning, sequential
+from tests.channels import optimized, pinning, sequential
 from tests.channels.net import Map, Net
 from tests.channels.oracles import Found
 
-NEWEST_OPSET = 23
+NEWEST_OPSET = 27  # onnxruntime has no QuantizeLinear for 28
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,6 +88,9 @@ CUTTABLE = [
     Pattern(sequential.lstm),
     Pattern(sequential.gru),
     Pattern(sequential.attention, 7, "query"),
+    Pattern(sequential.position_bias, 11, "query"),
+    Pattern(sequential.shared_position_bias, 11, "query"),
+    Pattern(sequential.window_bias, 7, "query"),
     Pattern(sequential.expanded_mask, 9, "query"),
     Pattern(sequential.fused_qkv, 7, "query"),
     Pattern(sequential.split_qkv, 7, "query"),
@@ -99,12 +102,18 @@ CUTTABLE = [
     Pattern(sequential.attention_operator, 23, "query"),
     Pattern(sequential.attention_operator_flat, 23, "query"),
     Pattern(sequential.key_value_cache, 9, "up"),
+    Pattern(optimized.fused_conv),
+    Pattern(optimized.quick_gelu, 13),
+    Pattern(optimized.fused_feed_forward, 7, "up"),
+    Pattern(optimized.fused_scores, 7, "query"),
+    Pattern(optimized.fused_attention, 7, "attention/product"),
+    Pattern(optimized.multi_head_attention, 7, "query"),
 ]
 PINNED = [
     Pattern(pinning.model_output, pinned="Neg 'neg' puts them in the model's output"),
     Pattern(pinning.added_to_input, pinned="Add 'add' combines them with the tensor 'tile'"),
     Pattern(pinning.no_rule, pinned="LRN 'lrn' is an operator for which there is no rule"),
-    Pattern(pinning.fused_operator, 13, pinned="QuickGelu 'quickgelu' is an operator of com.microsoft"),
+    Pattern(pinning.foreign_operator, 13, pinned="Trilu 'trilu' is an operator of com.microsoft"),
     Pattern(pinning.channel_softmax, pinned="Softmax 'softmax' normalises"),
     Pattern(pinning.channel_mean, pinned="ReduceMax 'reducemax' reduces"),
     Pattern(pinning.channel_sums, 11, pinned="CumSum 'cumsum' sums"),

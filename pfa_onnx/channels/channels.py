@@ -48,8 +48,7 @@ class Channels:
             if inputs is not None or outputs is not None:
                 cut_layer(edit, layer, inputs, outputs)
         for take in self._flow.takes:
-            if (slices := cut.kept(take.labels)) is not None:
-                edit.take(take.node, take.index, take.axis, slices)
+            cut.take(take)
         for tensor, fix in self._flow.fixes:
             if cut.changes(tensor):
                 fix(cut)

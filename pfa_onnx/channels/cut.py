@@ -19,12 +19,13 @@ from pfa_onnx.graph import Edit, attribute
 
 @dataclass(frozen=True)
 class Take:
-    """A constant operand whose slices along `axis` have these labels."""
+    """An operand whose slices along `axis` have these labels."""
 
     node: NodeProto
     index: int
     axis: int
     labels: Labels
+    at_run_time: bool  # a Gather picks those that stay, where otherwise a constant is cut
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,16 @@ class Cut:
         """The indices of the labels that stay, or None if all do."""
         stays = None if labels is None else self.stay(labels)
         return None if stays is None or stays.all() else np.flatnonzero(stays)
+
+    def take(self, take: Take) -> None:
+        if (kept := self.kept(take.labels)) is None:
+            return
+        if take.at_run_time:
+            operands = self.edit.node(take.node).input
+            indices = self.edit.constant("kept", kept.astype(np.int64), take.node)
+            operands[take.index] = self._compute(take.node, "Gather", [operands[take.index], indices], axis=take.axis)
+        else:
+            self.edit.take(take.node, take.index, take.axis, kept)
 
     def resize(self, node: NodeProto, index: int, axes: Sequence[int] | None = None) -> None:
         """Update an operand that lists the sizes of the node's output along `axes` (by default, the last ones)."""
@@ -134,6 +145,6 @@ class Cut:
         return {sum(lengths[:at]): name for at, name in enumerate(names) if lengths[at] == 1}
 
     def _compute(self, before: NodeProto, operator: str, inputs: list[str], **attributes: Any) -> str:
-        output = self.edit.fresh(f"sizes_{operator.lower()}")
+        output = self.edit.fresh(f"cut_{operator.lower()}")
         self.edit.insert_before(before, [make_node(operator, inputs, [output], name=output, **attributes)])
         return output

@@ -154,9 +154,9 @@ class Flow:
         if labels is not None and has_input(node, index):
             self.line_ups.append(LineUp(node, index, labels, axes))
 
-    def take(self, node: NodeProto, index: int, axis: int, vector: Labels) -> None:
-        """Cut a constant operand, whose slices along `axis` have the labels in `vector`."""
-        self.takes.append(Take(node, index, axis, vector))
+    def take(self, node: NodeProto, index: int, axis: int, vector: Labels, at_run_time: bool = False) -> None:
+        """Cut an operand, whose slices along `axis` have the labels in `vector`."""
+        self.takes.append(Take(node, index, axis, vector, at_run_time))
 
     def on_cut(self, tensor: str, fix: Callable[[Cut], None]) -> None:
         """Call `fix` in every cut that changes the shape of `tensor`."""

@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from pfa_onnx.channels.cut import CutAxis
-from pfa_onnx.channels.flow import Flow
+from pfa_onnx.channels.flow import Flow, Mark
 from pfa_onnx.channels.labels import Labels, collapse, first, varying
 from pfa_onnx.channels.line_up import line_up
 
@@ -27,7 +27,7 @@ def find_units(flow: Flow) -> Units:
     unit_of = _unit_of(flow, component)
     # Only now is it known along which axis each tensor is cut. Lining up a rotary table or a mask any earlier would
     # pin the heads for the sake of the head size, which is never cut.
-    line_up(flow, unit_of)
+    line_up(flow, unit_of, heads=unit_of[flatten(flow.marks[Mark.HEADS])])
     unit_of = _unit_of(flow, component)
     by_array = {id(labels): _cut_axis(unit_of[labels]) for labels in _distinct(list(flow.labels.values()))}
     axes = {tensor: axis for tensor, labels in flow.labels.items() if (axis := by_array[id(labels)])}

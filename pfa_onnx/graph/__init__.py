@@ -14,14 +14,17 @@ from pfa_onnx.graph.layers import (
     write_weights,
 )
 from pfa_onnx.graph.loading import load
+from pfa_onnx.graph.macs import uncounted
 from pfa_onnx.graph.model import Model, expose, in_memory
 from pfa_onnx.graph.nodes import attribute, operand
 from pfa_onnx.graph.running import Feed
 from pfa_onnx.graph.saving import check_destination, save
+from pfa_onnx.graph.signatures import MICROSOFT, is_known, operator_of, unknown_part
 from pfa_onnx.graph.tracing import trace
 from pfa_onnx.graph.view import Fragment, Graph, Traced
 
 __all__ = [
+    "MICROSOFT",
     "Charge",
     "Edit",
     "Feed",
@@ -39,12 +42,16 @@ __all__ = [
     "find_layers",
     "fragments",
     "in_memory",
+    "is_known",
     "load",
     "operand",
+    "operator_of",
     "read_weights",
     "remove_branch",
     "save",
     "trace",
+    "uncounted",
+    "unknown_part",
     "write_factors",
     "write_weights",
 ]

@@ -9,6 +9,7 @@ from onnx import NodeProto
 
 from pfa_onnx.graph.macs import CONVOLUTIONS, RECURRENT, WORK, Axes, steps
 from pfa_onnx.graph.nodes import WEIGHT_OPERAND, attribute, subgraphs
+from pfa_onnx.graph.signatures import operator_of
 from pfa_onnx.graph.storage import byte_count, dtype_of, is_float, tensors_within
 from pfa_onnx.graph.view import Graph
 
@@ -22,6 +23,8 @@ SETTINGS = {
     **dict.fromkeys(["QuantizeLinear", "DequantizeLinear", "Clip", "Pad", "Dropout"], (1, 2)),
     **dict.fromkeys(["ConvInteger", "MatMulInteger"], (2, 3)),
     **dict.fromkeys(["QLinearConv", "QLinearMatMul"], (1, 2, 4, 5, 6, 7)),
+    "QGemm": (1, 2, 4, 5, 7, 8),
+    **dict.fromkeys(["MatMulNBits", "MatMulBnb4"], (2, 3, 4)),
     **dict.fromkeys(["Resize", "Upsample"], (1, 2)),
 }
 
@@ -52,7 +55,9 @@ def charges(graph: Graph, samples_in_trace: int) -> list[Charge]:
     for node, name, root, leaves in operands:
         key, size = node.output[0], _size(graph, name)
         index = list(node.input).index(name) if name in node.input else -1
-        params = size if root not in counted and _is_parameter(graph, node, index, name) else 0
+        params = (
+            _entries(graph, node, index, root) if root not in counted and _is_parameter(graph, node, index, name) else 0
+        )
         counted.add(root)
         if readers[root] > 1 or index < 0:
             found.append(Charge(key, 0, params, 0, ()))
@@ -80,6 +85,13 @@ def _size(graph: Graph, name: str) -> int:
     return math.prod(graph.tensors[name].shape) if name in graph.tensors else 0
 
 
+def _entries(graph: Graph, node: NodeProto, index: int, root: str) -> int:
+    """A weight of few bits is packed, several entries to a byte."""
+    if node.op_type in ("MatMulNBits", "MatMulBnb4") and index == 1:
+        return attribute(node, "K") * attribute(node, "N")
+    return _size(graph, root)
+
+
 def _spans(graph: Graph, leaf: str, name: str) -> bool:
     """Whether a stored tensor shrinks in step with the constant made from it, as its values and block scales do."""
     ranks = len(graph.tensors[leaf].shape), len(graph.tensors[name].shape)
@@ -93,8 +105,8 @@ def _weight_index(graph: Graph, node: NodeProto) -> int | None:
 
 def _work(graph: Graph, samples: int) -> Iterator[Charge]:
     for node in graph.nodes:
-        if node.op_type in WORK:
-            macs, axes = WORK[node.op_type](graph, node)
+        if operator_of(node) in WORK:
+            macs, axes = WORK[operator_of(node)](graph, node)
             yield Charge(node.output[0], macs / samples, 0, 0, axes, _weight_index(graph, node) is not None)
 
 
@@ -106,9 +118,9 @@ def _recurrent_work(graph: Graph, samples: int) -> Iterator[Charge]:
 
 
 def _behind(graph: Graph, name: str) -> tuple[str, list[str]]:
-    """The earliest tensor that a constant is only a rearrangement of, and the stored tensors it is made from."""
-    root = name
-    while (source := graph.source(root)) and source.input and _size(graph, source.input[0]) == _size(graph, name):
+    """The earliest tensor that a constant only rearranges or looks up, and the stored tensors it is made from."""
+    root = graph.table_of(name) or name
+    while (source := graph.source(root)) and source.input and _size(graph, source.input[0]) == _size(graph, root):
         root = source.input[0]
     pending, seen = [name], {name: None}
     while pending:
@@ -122,7 +134,7 @@ def _behind(graph: Graph, name: str) -> tuple[str, list[str]]:
 def _is_parameter(graph: Graph, node: NodeProto, index: int, name: str) -> bool:
     dtype = graph.tensors[name].dtype
     is_level = dtype.itemsize == 1 and dtype.kind != "b"
-    is_bias = node.op_type == "QLinearConv" and index == 8
+    is_bias = (node.op_type, index) in (("QLinearConv", 8), ("QGemm", 6))
     makers = [graph.producer[other].op_type for other in node.input if other in graph.producer]
     if node.op_type == "Mul" and "DynamicQuantizeLinear" in makers:  # the weight's scale, times the input's
         return False

@@ -7,7 +7,7 @@ from onnx import NodeProto, helper
 
 from pfa_onnx.graph.draft import Draft
 from pfa_onnx.graph.model import Model
-from pfa_onnx.graph.nodes import copied, operand
+from pfa_onnx.graph.nodes import copied, operand, set_attribute
 from pfa_onnx.graph.operands import (
     BIASED,
     DEQUANTIZE,
@@ -42,8 +42,7 @@ class Edit(Draft):
         return self.add_value(hint, self._spool.keep(np.asarray(array)), near)
 
     def set_attribute(self, node: NodeProto, name: str, value: Any) -> None:
-        entries, new = self.node(node).attribute, helper.make_attribute(name, value)
-        (next((entry for entry in entries if entry.name == name), None) or entries.add()).CopyFrom(new)
+        set_attribute(self.node(node), name, value)
 
     def set_operand(self, node: NodeProto, index: int, array: np.ndarray) -> None:
         """Give this node alone a new constant operand, in the type and packing of the old one."""

@@ -1,4 +1,4 @@
-"""One flat list of nodes from a model with local functions and If branches, and the way back."""
+"""One flat list of nodes from a model with local functions, fused operators and If branches, and the way back."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ import onnx
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
 from pfa_onnx.errors import BadInput
+from pfa_onnx.graph.fused import definition
 from pfa_onnx.graph.nodes import (
     WEIGHT_OPERAND,
     Names,
@@ -20,6 +21,7 @@ from pfa_onnx.graph.nodes import (
     rename,
     rename_declarations,
     subgraphs,
+    trimmed,
 )
 from pfa_onnx.graph.storage import constant_tensor, densified
 
@@ -37,12 +39,13 @@ def called(node: NodeProto, functions: Functions) -> FunctionProto | None:
 
 @dataclass(eq=False)
 class Scope:
-    """The main graph, a function call or a taken If branch, with every tensor under its flat name."""
+    """The main graph, a function call, a fused node or a taken If branch, with every tensor under its flat name."""
 
     node: NodeProto | None  # the call or the If
     graph: GraphProto | None  # None for a call
     parent: Scope | None = None
     branch: str = ""  # the attribute of the If that holds `graph`
+    fused: FunctionProto | None = None  # what the call computes, if it is one of onnxruntime's fused operators
     entries: list[NodeProto | Scope] = field(default_factory=list)
 
     def holder(self) -> Scope:
@@ -61,7 +64,7 @@ class Scope:
 class Flat:
     """The model's nodes with calls inlined, and each If in `taken` replaced by the branch it takes."""
 
-    def __init__(self, proto: onnx.ModelProto, taken: Mapping[Position, bool]) -> None:
+    def __init__(self, proto: onnx.ModelProto, taken: Mapping[Position, bool], unfuse: bool = False) -> None:
         self.proto = proto
         self.functions = local_functions(proto)
         self.nodes: list[NodeProto] = []  # in order, without Constant nodes
@@ -78,7 +81,8 @@ class Flat:
         self.node_names = Names(node.name for node in nested_nodes(proto.graph.node))
         imports = [opset for owner in [*proto.functions, proto] for opset in owner.opset_import]
         self.opsets = {opset.domain: opset.version for opset in imports}
-        self.taken = taken
+        self.opset: int = self.opsets.get("", self.opsets.get("ai.onnx", 0))
+        self.taken, self._unfuse = taken, unfuse
         self._top_level = set(defined_names(proto.graph))
         self.root = Scope(None, proto.graph)
         for value in proto.graph.output:
@@ -99,6 +103,9 @@ class Flat:
             if function := called(node, self.functions):
                 scope.entries.append(call := Scope(node, None, scope))
                 self._add_scope(call, self._body(node, function), here)
+                continue
+            if self._unfuse and (function := definition(node, self.opset)):
+                scope.entries.append(self._add_fused(node, function, scope))
                 continue
             if node.op_type == "If" and node.input and any(self.layers_within(subgraphs(node))):
                 self.conditions[here] = node.input[0]
@@ -127,6 +134,15 @@ class Flat:
         else:
             self.nodes.append(node)
         return node
+
+    def _add_fused(self, node: NodeProto, function: FunctionProto, parent: Scope) -> Scope:
+        self.scopes.append(scope := Scope(node, None, parent, fused=function))
+        for part in self._body(node, function):
+            part.input[:] = trimmed(part.input)
+            if part.op_type in WEIGHT_OPERAND:  # the user knows the layer by this name
+                part.name = node.name
+            scope.entries.append(self._add_node(part, scope))
+        return scope
 
     def _add_branch(self, node: NodeProto, parent: Scope, position: Position) -> Scope:
         branch = "then_branch" if self.taken[position] else "else_branch"

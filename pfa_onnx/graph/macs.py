@@ -1,15 +1,18 @@
 """The multiply-accumulates of each operator, and the axes that they are proportional to."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 
 from onnx import NodeProto
 
-from pfa_onnx.graph.nodes import WEIGHT_OPERAND, attribute, operand
+from pfa_onnx.graph.nodes import WEIGHT_OPERAND, attribute, operand, subgraphs
+from pfa_onnx.graph.signatures import MICROSOFT, SIGNATURES, operator_of
 from pfa_onnx.graph.view import Graph
 
 Axes = tuple[tuple[str, int], ...]  # (activation, axis)
 Work = tuple[int, Axes]
+Counting = Callable[[Graph, NodeProto], Work]
 
 
 def _shape(graph: Graph, name: str) -> tuple[int, ...]:
@@ -29,8 +32,9 @@ def _convolution(graph: Graph, node: NodeProto) -> Work:
 
 
 def _product(graph: Graph, node: NodeProto) -> Work:
-    left, right, result = node.input[0], node.input[WEIGHT_OPERAND.get(node.op_type, 1)], node.output[0]
-    summed_left = _axes(graph, left)[0 if attribute(node, "transA") else -1]
+    left, right, result = node.input[0], node.input[WEIGHT_OPERAND[node.op_type]], node.output[0]
+    rows = 0 if attribute(node, "transBatchA") else -2
+    summed_left = _axes(graph, left)[rows if attribute(node, "transA") and len(_shape(graph, left)) > 1 else -1]
     summed_right = _axes(graph, right)[-2:][-1 if attribute(node, "transB") else 0]
     macs = math.prod(_shape(graph, result)) * _shape(graph, left)[summed_left[1]]
     axes = _axes(graph, result)
@@ -59,16 +63,21 @@ def _size(graph: Graph, axis: tuple[str, int]) -> int:
 
 def _attention(graph: Graph, node: NodeProto) -> Work:
     query, result = _shape(graph, node.input[0]), _shape(graph, node.output[0])
-    if node.domain:  # onnxruntime's also projects its input to queries, keys and values
-        projection = math.prod(query) * _shape(graph, node.input[1])[-1]
-        return projection + 2 * math.prod(result) * query[1], ()
-    keys = sum(_shape(graph, name)[-2] for name in (node.input[1], operand(node, 4)) if name)
+    keys = _tokens(graph, node, 1) + _tokens(graph, node, PAST_KEYS[node.op_type])
+    if len(query) == 5 or not operand(node, 1):  # the keys and values are packed with the queries
+        query, keys = result, keys + result[1]
     return (math.prod(query) + math.prod(result)) * keys, ((node.output[0], 1 if len(result) == 4 else 2),)
 
 
-def _fused_attention(graph: Graph, node: NodeProto) -> Work:
-    result = _shape(graph, node.output[0])
-    return 2 * math.prod(result) * result[1], ()
+def _projecting_attention(graph: Graph, node: NodeProto) -> Work:
+    source, result = _shape(graph, node.input[0]), _shape(graph, node.output[0])
+    projected = _shape(graph, node.input[1])[-1]
+    keys = source[1] + _tokens(graph, node, PAST_KEYS[node.op_type])
+    return math.prod(source[:2]) * (source[2] * projected + keys * (projected + result[2]) // 2), ()
+
+
+def _tokens(graph: Graph, node: NodeProto, index: int) -> int:
+    return _shape(graph, node.input[index])[-2] if operand(node, index) else 0
 
 
 def _packed_product(graph: Graph, node: NodeProto) -> Work:
@@ -79,19 +88,54 @@ def _recurrent(graph: Graph, node: NodeProto) -> Work:
     return steps(graph, node) * math.prod(_shape(graph, node.input[1])), ((node.input[0], 2),)
 
 
+def _quantized_recurrent(graph: Graph, node: NodeProto) -> Work:
+    return steps(graph, node) * sum(math.prod(_shape(graph, name)) for name in node.input[1:3]), ()
+
+
 def steps(graph: Graph, node: NodeProto) -> int:
     """How often a recurrent node applies its weights."""
     return math.prod(_shape(graph, node.input[0])[:2])
 
 
 RECURRENT = ("LSTM", "GRU", "RNN")
-CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv")
-WORK: dict[str, Callable[[Graph, NodeProto], Work]] = {
-    **dict.fromkeys(CONVOLUTIONS, _convolution),
-    **dict.fromkeys(["Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"], _product),
-    **dict.fromkeys(RECURRENT, _recurrent),
-    **dict.fromkeys(["MultiHeadAttention", "GroupQueryAttention"], _fused_attention),
-    **dict.fromkeys(["MatMulNBits", "FusedMatMul", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"], _packed_product),
-    "Einsum": _einsum,
-    "Attention": _attention,
+CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "FusedConv")
+PAST_KEYS = {"Attention": 4, "QAttention": 8, "MultiHeadAttention": 6, "GroupQueryAttention": 3}  # which operand
+
+
+def _each(names: str, work: Counting, domain: str = "") -> dict[str, Counting]:
+    return {domain + name: work for name in names.split()}
+
+
+WORK: dict[str, Counting] = {
+    **_each("Conv ConvTranspose ConvInteger QLinearConv", _convolution),
+    **_each("Gemm MatMul MatMulInteger QLinearMatMul", _product),
+    **_each("LSTM GRU RNN", _recurrent),
+    **_each("Einsum", _einsum),
+    **_each("Attention", _attention),
+    **_each("FusedConv QLinearConv nchwc.Conv", _convolution, MICROSOFT),
+    **_each("FusedGemm FusedMatMul QGemm DynamicQuantizeMatMul MatMulIntegerToFloat", _product, MICROSOFT),
+    **_each("MatMulNBits MatMulBnb4", _packed_product, MICROSOFT),
+    **_each("DynamicQuantizeLSTM", _quantized_recurrent, MICROSOFT),
+    **_each("MultiHeadAttention GroupQueryAttention", _attention, MICROSOFT),
+    **_each("Attention QAttention", _projecting_attention, MICROSOFT),
 }
+# Of ONNX's own operators, those without a count that may be heavy. Of any other domain's, those that are sure not to be.
+HEAVY = {
+    *("DeformConv", "GroupedMatMul", "LinearAttention", "CausalConvWithState", "DFT", "STFT"),
+    *("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor"),
+}
+LIGHT = re.compile(r"Norm|Gelu$|Pool|Gather|Reorder|Upsample|Pad$|^QLinear|PositionBias$")
+
+
+def uncounted(graph: Graph) -> list[NodeProto]:
+    """The nodes that may do many multiply-accumulates, and whose number is not known."""
+
+    def is_heavy(node: NodeProto) -> bool:
+        is_foreign = not node.domain.startswith("ai.onnx") and operator_of(node) not in (node.op_type, *SIGNATURES)
+        return operator_of(node) in WORK or node.op_type in HEAVY or (is_foreign and not LIGHT.search(node.op_type))
+
+    def within(node: NodeProto) -> Iterator[NodeProto]:
+        return graph.flat.nodes_within([inner for body in subgraphs(node) for inner in body.node])
+
+    others = (node for node in graph.nodes if operator_of(node) not in WORK)
+    return [node for node in others if is_heavy(node) or any(map(is_heavy, within(node)))]

@@ -15,7 +15,9 @@ from pfa_onnx.errors import BadInput
 WEIGHT_OPERAND = {
     **dict.fromkeys(["Conv", "ConvTranspose", "ConvInteger", "Gemm", "MatMul", "MatMulInteger"], 1),
     **dict.fromkeys(["LSTM", "GRU", "RNN"], 1),
-    **dict.fromkeys(["QLinearConv", "QLinearMatMul"], 3),
+    **dict.fromkeys(["FusedConv", "FusedGemm", "FusedMatMul", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"], 1),
+    **dict.fromkeys(["QAttention", "MatMulNBits", "MatMulBnb4", "DynamicQuantizeLSTM"], 1),
+    **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QGemm"], 3),
 }
 
 
@@ -42,6 +44,19 @@ def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
             value = onnx.helper.get_attribute_value(entry)
             return value.decode(errors="replace") if isinstance(value, bytes) else value
     return default
+
+
+def set_attribute(node: NodeProto, name: str, value: Any) -> None:
+    old = next((entry for entry in node.attribute if entry.name == name), None)
+    (old or node.attribute.add()).CopyFrom(onnx.helper.make_attribute(name, value))
+
+
+def trimmed(operands: Iterable[str]) -> list[str]:
+    """Without those that are left out at the end."""
+    names = list(operands)
+    while names and not names[-1]:
+        names.pop()
+    return names
 
 
 def operand(node: NodeProto, index: int) -> str:

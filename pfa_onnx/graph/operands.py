@@ -6,11 +6,12 @@ from onnx import NodeProto, helper
 from pfa_onnx.graph.draft import Draft
 from pfa_onnx.graph.nodes import attribute, operand
 from pfa_onnx.graph.quantization import Grid
+from pfa_onnx.graph.signatures import MICROSOFT, is_known
 from pfa_onnx.graph.storage import is_float
 from pfa_onnx.graph.values import Value
 
 DEQUANTIZE, QUANTIZE = "DequantizeLinear", "QuantizeLinear"
-PACKING = {DEQUANTIZE, QUANTIZE, "Cast", "Transpose", "Identity"}
+PACKING = {DEQUANTIZE, QUANTIZE, MICROSOFT + DEQUANTIZE, MICROSOFT + QUANTIZE, "Cast", "Transpose", "Identity"}
 LONGEST_PACKING = 8
 BIASED = {"Conv", "ConvTranspose", "Gemm"}
 
@@ -25,7 +26,7 @@ def is_packed(draft: Draft, name: str) -> bool:
     packed = False
     for _ in range(LONGEST_PACKING):
         source = draft.source(name)
-        if source is None or source.op_type not in PACKING or name in draft.graph.flat.links:
+        if source is None or not is_known(source, *PACKING) or name in draft.graph.flat.links:
             return packed
         if source.op_type == "Cast":
             types = [dtype_in(draft, source.input[0]), dtype_in(draft, name)]

@@ -125,7 +125,7 @@ class Stepper:
                 fed[name] = ort.OrtValue.ortvalue_from_numpy(np.require(value, requirements=["C", "A"]))
             elif value is not None:
                 fed[name] = value
-        inputs = [helper.make_value_info(name, _type(value.data_type())) for name, value in fed.items()]
+        inputs = [_declared(name, value) for name, value in fed.items()]
         outputs = [name for node in nodes for name in node.output if name]
         model = assemble(self._flat, nodes, inputs, outputs, stored)
         session = self._runtime.open(model, self._folder, optimize=False, alone=True)
@@ -142,6 +142,13 @@ def _seen(value: Any, is_constant: bool) -> Seen:
     if array is not None:
         array.flags.writeable = False
     return Seen(shape, dtype, array)
+
+
+def _declared(name: str, value: Any) -> ValueInfoProto:
+    """Of any shape, but for a list of sizes: onnxruntime's inference can take one of unknown length for empty."""
+    if value.data_type() == "tensor(int64)" and len(value.shape()) == 1:
+        return helper.make_tensor_value_info(name, TensorProto.INT64, value.shape())
+    return helper.make_value_info(name, _type(value.data_type()))
 
 
 @cache

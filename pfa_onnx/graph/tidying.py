@@ -8,6 +8,7 @@ from onnx import NodeProto
 
 from pfa_onnx.graph.draft import Draft
 from pfa_onnx.graph.flatten import Flat, Scope
+from pfa_onnx.graph.fusing import fuse
 from pfa_onnx.graph.nodes import copied, reads, rename
 from pfa_onnx.graph.values import Value
 
@@ -24,6 +25,9 @@ class Changes:
 def settled(draft: Draft) -> Changes:
     flat = draft.graph.flat
     slots = {key: [copied(node) for node in nodes] for key, nodes in draft.slots.items()}
+    for scope in flat.scopes:
+        if scope.fused:
+            fuse(scope, slots)
     _rename(slots, _twins(draft, slots))
     dropped = _sweep(flat, slots, draft)
     live = [name for name in draft.values if name not in dropped]

@@ -19,13 +19,17 @@ def trace(model: Model, feeds: Sequence[Feed], runtime: Runtime) -> Graph:
     """Run the model on `feeds[0]`, then on other sizes of every dynamic axis, and index what was seen."""
     feeds = [_checked(model, feed) for feed in feeds]
     taken: dict[Position, bool] = {}
+    unfuse = True
     while True:  # each round opens one more level of Ifs
-        flat = Flat(model.proto, taken)
+        flat = Flat(model.proto, taken, unfuse)
         run = Stepper(flat, model.folder, runtime)
         try:
             first = run(feeds[0])
         except (RunError, ValueError) as error:  # numpy's: a tensor has fewer bytes than its shape says
-            raise _refusal(flat, error) from error
+            if not any(scope.fused for scope in flat.scopes):
+                raise _refusal(flat, error) from error
+            unfuse = False  # a fused kernel may take a type or a mask that its parts do not
+            continue
         branches = _branches(flat, first, model)
         if branches.keys() == taken.keys():
             break

@@ -1,10 +1,11 @@
 """The flat, traced, read-only view of a model that everything else works on."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import onnx
@@ -46,7 +47,7 @@ class Fragment:
 
 
 class Graph:
-    """Local functions are inlined, and an If that holds layers is replaced by the branch that the samples take."""
+    """Functions and fused operators are inlined, and an If that holds layers is the branch that the samples take."""
 
     def __init__(
         self,
@@ -58,7 +59,7 @@ class Graph:
         runtime: Runtime,
     ) -> None:
         self.model, self.flat, self.probing_feeds, self.runtime = model, flat, feeds, runtime
-        self.opset: int = flat.opsets.get("", flat.opsets.get("ai.onnx", 0))
+        self.opset = flat.opset
         self.inputs = [value.name for value in model.inputs]
         self.outputs = [value.name for value in model.proto.graph.output]
         self.hidden = flat.hidden  # not top-level in the file, so they cannot be made outputs of it
@@ -105,6 +106,30 @@ class Graph:
     def source(self, name: str) -> NodeProto | None:
         """The node that computes a constant; None for one that is stored."""
         return self.flat.producer[name] if name in self._constants and name not in self.flat.stored else None
+
+    def table_of(self, name: str) -> str | None:
+        """The smaller constant that this one is looked up in, as a relative position bias is."""
+
+        def size(tensor: str) -> int:
+            return math.prod(self.tensors[tensor].shape) if tensor in self.tensors else 0
+
+        while (node := self.source(name)) and node.input:
+            if node.op_type == "Gather" and size(node.input[0]) < size(name):
+                return node.input[0]
+            name = max(node.input, key=size)
+        return None
+
+    @cached_property
+    def uses(self) -> Counter[str]:
+        """How often each tensor is read, by the nodes that compute constants too."""
+        flat = self.flat
+        return Counter([*chain.from_iterable(flat.reads.values()), *(name for _, name in flat.unseen_reads())])
+
+    def can_leave_fusion(self, node: NodeProto) -> bool:
+        """False inside a fused node whose parts the file's opset cannot spell, such as LayerNormalization before 17."""
+        scope = self.flat.scope_of[node.output[0]]
+        parts = scope.fused.node if scope.fused else []
+        return all(part.domain or onnx.defs.has(part.op_type, self.opset) for part in parts)
 
     def constant(self, name: str) -> np.ndarray:
         """A constant's value, read or computed now. Do not write to it."""

@@ -15,7 +15,8 @@ def find_branches(subject: Subject) -> dict[str, list[str]]:
     branches: dict[str, list[str]] = {}
     for layer in subject.layers.values():
         if layer.skip and layer.output not in needed and not layer.quantized and not layer.depthwise:
-            if graph.consumers[str(layer.output)][0].output[0] in needed:  # the sum would go with the branch
+            add = graph.consumers[str(layer.output)][0]
+            if add.output[0] in needed or not graph.can_leave_fusion(add):  # the sum would go with the branch
                 continue
             nodes = _branch(graph, layer, position, needed)
             reads_skip = any(layer.skip in graph.reads(graph.nodes[position[name]]) for name in nodes)

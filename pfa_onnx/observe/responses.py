@@ -20,7 +20,7 @@ SUMS = ("Add", "Sub", "Sum")
 ACTIVATIONS = {
     *("Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Swish", "HardSwish", "Softplus", "Clip"),
     *("Sigmoid", "HardSigmoid", "Tanh", "Softsign", "Erf", "Erfc", "Pow", "Mul", "Div", "Neg", "Max", "Min", *SUMS),
-    *("Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear"),
+    *("Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear", "QuickGelu", "FastGelu", "BiasGelu"),
 }
 
 

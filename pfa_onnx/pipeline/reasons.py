@@ -3,6 +3,7 @@
 from collections import Counter
 
 from pfa_onnx.channels import Group
+from pfa_onnx.pipeline.obstacles import locked_work
 from pfa_onnx.pipeline.study import Study
 
 
@@ -52,6 +53,8 @@ def why_unchanged(study: Study) -> str:
 def commonest_reason(study: Study) -> str:
     """Why nothing can be cut, and what to try."""
     options, subject = study.options, study.subject
+    if locked := locked_work(subject):
+        return " ".join(locked)
     if not subject.layers:
         return "The model has no Conv, Gemm or MatMul with a constant weight that the samples reach. Try quantising it."
     names = [name for name in subject.layers if subject.groups_written[name]] or list(subject.layers)

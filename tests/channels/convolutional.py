@@ -200,9 +200,13 @@ def pixel_shuffle_spelled(net: Net, x: Map) -> Map:
     return net.conv(Map(larger, x.channels // 4), 8, 3, strides=[2, 2])
 
 
-def space_to_depth(net: Net, x: Map) -> Map:
+def space_to_depth(net: Net, x: Map, **mode: str) -> Map:
     doubled = net.op("Resize" if net.opset >= 10 else "Upsample", x, *_roi(net), [1.0, 1.0, 2.0, 2.0])
-    return Map(net.op("SpaceToDepth", doubled, blocksize=2), 4 * x.channels)
+    return Map(net.op("SpaceToDepth", doubled, blocksize=2, **mode), 4 * x.channels)
+
+
+def space_to_depth_by_channel(net: Net, x: Map) -> Map:
+    return space_to_depth(net, x, mode="CRD")
 
 
 def resize_to_sizes(net: Net, x: Map) -> Map:

@@ -19,8 +19,8 @@ def no_rule(net: Net, x: Map) -> Map:
     return net.same("LRN", x, size=3, alpha=0.5)
 
 
-def fused_operator(net: Net, x: Map) -> Map:
-    return net.same("QuickGelu", x, domain="com.microsoft")
+def foreign_operator(net: Net, x: Map) -> Map:
+    return net.same("Trilu", x, domain="com.microsoft")
 
 
 def channel_softmax(net: Net, x: Map) -> Map:

@@ -5,11 +5,12 @@ from functools import wraps
 
 import numpy as np
 
-from tests.channels.net import Map, Net
+from tests.channels.net import WIDTH, Map, Net
 
 HEADS, HEAD_SIZE = 8, 4
 INNER = HEADS * HEAD_SIZE
 STREAM = 16
+BUCKETS = 7
 
 
 def on_tokens(block: Callable[..., Map]) -> Callable[..., Map]:
@@ -115,6 +116,41 @@ def attention(net: Net, x: Map) -> Map:
     query, key, value = _query_key_value(net, x)
     biased = net.op("Mul", net.op("Add", _scores(net, query, key), _token_values(net)), net.positive(HEADS, 1, 1))
     return _attend(net, biased, value)
+
+
+def _relative_bias(net: Net, x: Map) -> str:
+    """[1, heads, tokens, tokens], looked up by the distance between two tokens."""
+    places = net.op("Range", 0, net.op("Gather", net.op("Shape", x), 1), 1)
+    distances = net.op("Mod", net.op("Sub", net.reshape(places, -1, 1), places), BUCKETS)
+    bias = net.op("Gather", net.positive(BUCKETS, HEADS), distances)
+    return net.listed("Unsqueeze", net.transpose(bias, 2, 0, 1), axes=[0])
+
+
+def _biased_attention(net: Net, x: Map, bias: str) -> Map:
+    query, key, value = _query_key_value(net, x)
+    return _attend(net, net.op("Add", _scores(net, query, key), bias), value)
+
+
+@on_tokens
+def position_bias(net: Net, x: Map) -> Map:
+    return _biased_attention(net, x, _relative_bias(net, x))
+
+
+@on_tokens
+def shared_position_bias(net: Net, x: Map) -> Map:
+    """T5's: one bias, with the mask added, serves every layer."""
+    bias = net.op("Add", _relative_bias(net, x), _token_values(net))
+    return _biased_attention(net, _biased_attention(net, x, bias), bias)
+
+
+@on_tokens
+def window_bias(net: Net, x: Map) -> Map:
+    """Swin's: windows of fixed size, so the lookup is a constant."""
+    distances = np.subtract.outer(np.arange(WIDTH), np.arange(WIDTH)).ravel() + WIDTH - 1
+    bias = net.reshape(net.op("Gather", net.positive(BUCKETS, HEADS), distances), WIDTH, WIDTH, HEADS)
+    bias = net.op("Mul", 2.0, net.op("Sigmoid", net.transpose(bias, 2, 0, 1)))
+    y = _biased_attention(net, Map(net.reshape(x, -1, WIDTH, x.channels), x.channels), bias)
+    return Map(net.reshape(y, net.size(x, 0), -1, STREAM), STREAM)
 
 
 @on_tokens

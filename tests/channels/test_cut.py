@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.channels.convolutional import space_to_depth_by_channel
 from tests.channels.net import Net
 from tests.channels.oracles import Found, assert_cut_equals_zeroing, find, random_units
 from tests.patterns import CUTTABLE, NEWEST_OPSET, PINNED, Pattern, build
@@ -25,6 +26,10 @@ def test_every_filter_of_the_target_can_be_cut(pattern: Pattern, is_old: bool) -
     found = checked(pattern, is_old)
     assert pattern.target in found.layers
     assert found.channels.whole.get(pattern.target) is None
+
+
+def test_space_to_depth_follows_its_mode() -> None:
+    assert "stem" not in checked(Pattern(space_to_depth_by_channel, 28), is_old=True).channels.whole
 
 
 @each_spelling

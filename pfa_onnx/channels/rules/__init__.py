@@ -2,7 +2,7 @@
 
 from pfa_onnx.channels.rules import attention, axes, indexing, joins, layers, spatial  # noqa: F401
 from pfa_onnx.channels.rules.elementwise import BROADCASTING
-from pfa_onnx.channels.rules.registry import RULES, apply_rule, is_standard
+from pfa_onnx.channels.rules.registry import RULES, apply_rule
 from pfa_onnx.channels.rules.shapes import RESHAPING, reshaped
 
-__all__ = ["BROADCASTING", "RESHAPING", "RULES", "apply_rule", "is_standard", "reshaped"]
+__all__ = ["BROADCASTING", "RESHAPING", "RULES", "apply_rule", "reshaped"]

@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from pfa_onnx.channels.cut import Cut
 from pfa_onnx.channels.flow import Flow, Mark, has_input
-from pfa_onnx.channels.labels import Labels, lying_along, varying
+from pfa_onnx.channels.labels import Labels, lying_along, stretch, varying
 from pfa_onnx.channels.rules.registry import EVERY_INPUT, register
 from pfa_onnx.graph import attribute
 
@@ -17,7 +17,11 @@ WHOLE_HEADS = "needs each head whole"
 def multiply_activations(flow: Flow, node: NodeProto) -> None:
     ranks = [flow.rank(name) for name in node.input]
     rows, columns = ("m" if ranks[0] > 1 else ""), ("n" if ranks[1] > 1 else "")
-    _contract(flow, node, [f"...{rows}k", f"...k{columns}"], f"...{rows}{columns}")
+    terms = []
+    for side, matrix in zip("AB", [f"{rows}k", f"k{columns}"]):  # a FusedMatMul may transpose either operand
+        stored = matrix[::-1] if attribute(node, f"trans{side}") else matrix
+        terms.append(f"{stored[0]}...{stored[1:]}" if attribute(node, f"transBatch{side}") else f"...{stored}")
+    _contract(flow, node, terms, f"...{rows}{columns}")
 
 
 @register("Einsum", inputs=EVERY_INPUT)
@@ -68,31 +72,48 @@ def _spell(term: str, rank: int) -> list[str]:
 
 @register("Attention", inputs=(0, 1, 2))
 def attention(flow: Flow, node: NodeProto) -> None:
-    counts = ["q_num_heads", "kv_num_heads", "kv_num_heads"]
-    heads = [_heads(flow, node, index, count) for index, count in enumerate(counts)]
+    _attend(flow, node, ["q_num_heads", "kv_num_heads", "kv_num_heads"], scores_bias=3, past=4)
+
+
+@register("com.microsoft.MultiHeadAttention", inputs=(0, 1, 2))
+def multi_head_attention(flow: Flow, node: NodeProto) -> None:
+    heads = _attend(flow, node, ["num_heads"] * 3, scores_bias=5, past=6)
+    if heads is not None and has_input(node, 3):  # the biases of queries, keys and values, side by side
+        widths = [flow.shape(name)[-1] for name in (node.input[0], node.input[0], node.output[0])]
+        flow.line_up(node, 3, np.concatenate([stretch(heads, 0, width) for width in widths]), {0: 0})
+
+
+def _attend(flow: Flow, node: NodeProto, counts: list[str], scores_bias: int, past: int) -> Labels | None:
+    """`counts` names the attribute that has each input's number of heads. Returns the heads, if they can go."""
+    heads = [_heads(flow, node, index, attribute(node, count)) for index, count in enumerate(counts)]
     found = [labels for labels in heads if labels is not None]
-    has_cache = has_input(node, 4) or any(node.output[1:])
+    has_cache = has_input(node, past) or any(node.output[1:])
     if has_cache or len(found) < len(heads):
         why = "shares its heads with a cache or a further output" if has_cache else "has an input whose heads cannot go"
         for labels in found:
             flow.pin(node, labels, why)
-        return
+        return None
     merged = flow.union(found)  # consecutive query heads share a key/value head
     flow.mark(Mark.HEADS, merged)
-    flow.line_up(node, 3, lying_along(merged, 1, 4))
+    flow.line_up(node, scores_bias, lying_along(merged, 1, 4))
     _give_heads(flow, node, merged, dict(zip(counts, found)))
+    return merged
 
 
-@register("RotaryEmbedding")
+@register("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
 def rotary_embedding(flow: Flow, node: NodeProto) -> None:
-    if (heads := _heads(flow, node, 0, "num_heads")) is not None:
+    # onnxruntime's may leave the number of heads to follow from its table, which covers half of one.
+    count = attribute(node, "num_heads") or flow.shape(node.input[0])[-1] // (2 * flow.shape(node.input[2])[-1])
+    if (heads := _heads(flow, node, 0, count)) is not None:
         _give_heads(flow, node, heads, {"num_heads": heads})
 
 
-def _heads(flow: Flow, node: NodeProto, index: int, count: str) -> Labels | None:
+def _heads(flow: Flow, node: NodeProto, index: int, count: int) -> Labels | None:
     """A label for each head of an input that is [batch, heads, tokens, size] or [batch, tokens, heads × size]."""
+    if not has_input(node, index):
+        return None
     if flow.rank(node.input[index]) == 3:
-        return flow.tie_runs(node, flow.channels(node, 2, index), attribute(node, count), WHOLE_HEADS)
+        return flow.tie_runs(node, flow.channels(node, 2, index), count, WHOLE_HEADS)
     return flow.channels(node, 1, index, WHOLE_HEADS)
 
 

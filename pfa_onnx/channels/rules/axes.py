@@ -46,7 +46,7 @@ def cumulative_sum(flow: Flow, node: NodeProto) -> None:
     flow.give(node, labels)
 
 
-@register("LayerNormalization", "RMSNormalization")
+@register("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 def layer_normalization(flow: Flow, node: NodeProto) -> None:
     labels = flow.labels[node.input[0]]
     left = flow.tie(node, labels, range(attribute(node, "axis", -1) % labels.ndim, labels.ndim), NORMALISES)

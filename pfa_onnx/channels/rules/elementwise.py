@@ -10,9 +10,10 @@ from pfa_onnx.graph import attribute
 BROADCASTING = frozenset(
     """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu
-    Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN
-    LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink
-    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
+    Clip Cos Cosh Div Elu Equal Erf Exp Expm1 Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf
+    IsNaN LeakyRelu Less LessOrEqual Log Log1p Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round
+    Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
+    com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu
     """.split()  # noqa: SIM905
 )
 ADDING = ("Add", "Sub", "Sum", "Mean")
@@ -53,15 +54,12 @@ def dropout(flow: Flow, node: NodeProto) -> None:
 @register("BatchNormalization")
 def batch_normalization(flow: Flow, node: NodeProto) -> None:
     labels = flow.labels[node.input[0]]
-    if any(node.output[1:]) or not attribute(node, "spatial", 1):
-        flow.pin(node, labels, "is in training mode, or has statistics for each position")
-        return
     flow.give(node, labels)
     for index in range(1, 5):
         flow.line_up(node, index, labels, {1: 0})
 
 
-@register("QuantizeLinear", "DequantizeLinear")
+@register("QuantizeLinear", "DequantizeLinear", "com.microsoft.QuantizeLinear", "com.microsoft.DequantizeLinear")
 def quantization(flow: Flow, node: NodeProto) -> None:
     labels = flow.labels[node.input[0]]
     if attribute(node, "block_size", 0):

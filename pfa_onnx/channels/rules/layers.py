@@ -10,9 +10,10 @@ from pfa_onnx.graph import Layer
 
 
 @register("Conv", "ConvTranspose", "ConvInteger", "Gemm", "MatMul", "MatMulInteger", "LSTM", "GRU", inputs=EVERY_INPUT)
+@register("com.microsoft.FusedMatMul", inputs=EVERY_INPUT)
 def layer_or_product(flow: Flow, node: NodeProto) -> None:
     layer = flow.layer_at(node)
-    if layer is None and node.op_type == "MatMul":
+    if layer is None and node.op_type in ("MatMul", "FusedMatMul"):
         multiply_activations(flow, node)
         return
     for index, name in enumerate(node.input):

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import NodeProto
 
 from pfa_onnx.channels.flow import Flow, has_input
-from pfa_onnx.graph import attribute
+from pfa_onnx.graph import attribute, operator_of, unknown_part
 
 Function = Callable[[Flow, NodeProto], None]
 EVERY_INPUT = range(2**31)
@@ -23,17 +23,16 @@ RULES: dict[str, Rule] = {}
 
 
 def register(*operators: str, inputs: Container[int] = (0,)) -> Callable[[Function], Function]:
-    """Make a function the rule of `operators`. It runs when one of `inputs` has labels; others' are pinned."""
+    """Make a function the rule of `operators`. It runs when one of `inputs` has labels; others' are pinned.
+
+    What the rule understands of each operator is declared in `graph/signatures.py`.
+    """
 
     def add(function: Function) -> Function:
         RULES.update(dict.fromkeys(operators, Rule(function, inputs)))
         return function
 
     return add
-
-
-def is_standard(node: NodeProto) -> bool:
-    return node.domain in ("", "ai.onnx")
 
 
 def apply_rule(flow: Flow, node: NodeProto) -> None:
@@ -53,7 +52,7 @@ def apply_rule(flow: Flow, node: NodeProto) -> None:
         if layer is not None:
             flow.pin(node, flow.writes[layer.name], why)
         return
-    rule = RULES[node.op_type]
+    rule = RULES[operator_of(node)]
     labelled = [index for index, name in enumerate(node.input) if name in flow.labels]
     for index in labelled:
         if index not in rule.inputs:
@@ -63,10 +62,10 @@ def apply_rule(flow: Flow, node: NodeProto) -> None:
 
 
 def _obstacle(flow: Flow, node: NodeProto) -> str | None:
-    if not is_standard(node):
-        return f"is an operator of {node.domain}, for which there is no rule"
-    if node.op_type not in RULES:
-        return "is an operator for which there is no rule"
+    if operator_of(node) not in RULES:
+        return f"is an operator {f'of {node.domain}, ' if node.domain else ''}for which there is no rule"
+    if part := unknown_part(node):
+        return f"has {part}, which its rule does not understand"
     for name in filter(None, [*node.input, *node.output]):
         traced = flow.graph.tensors.get(name)
         if traced is None:

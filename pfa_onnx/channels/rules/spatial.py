@@ -53,4 +53,5 @@ def depth_to_space(flow: Flow, node: NodeProto) -> None:
 @register("SpaceToDepth")
 def space_to_depth(flow: Flow, node: NodeProto) -> None:
     if (channels := flow.channels(node, 1)) is not None:
-        flow.give(node, lying_along(np.tile(channels, attribute(node, "blocksize") ** 2), 1, 4))
+        spread = np.tile if attribute(node, "mode", "DCR") == "DCR" else np.repeat
+        flow.give(node, lying_along(spread(channels, attribute(node, "blocksize") ** 2), 1, 4))

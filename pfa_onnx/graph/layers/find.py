@@ -7,14 +7,15 @@ from onnx import NodeProto
 
 from pfa_onnx.graph.layers.layer import Layer, Operand
 from pfa_onnx.graph.layers.layout import BIAS_INDEX
-from pfa_onnx.graph.layers.tail import find_tail, is_per_channel, is_standard, shift_operands, sole_consumer
+from pfa_onnx.graph.layers.tail import find_tail, is_per_channel, shift_operands, sole_consumer
 from pfa_onnx.graph.layers.window import slides_of
 from pfa_onnx.graph.macs import CONVOLUTIONS, RECURRENT
 from pfa_onnx.graph.nodes import attribute, operand
+from pfa_onnx.graph.signatures import MICROSOFT, is_known
 from pfa_onnx.graph.view import Graph
 
 INTEGER = ("ConvInteger", "MatMulInteger")
-OPERATORS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *INTEGER, *RECURRENT)
+OPERATORS = ("Conv", "ConvTranspose", "Gemm", "MatMul", f"{MICROSOFT}FusedMatMul", *INTEGER, *RECURRENT)
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Product:
 
 def find_layers(graph: Graph) -> list[Layer]:
     """Every layer with a constant weight, in the graph's order."""
-    found = (_layer(graph, node) for node in graph.nodes if is_standard(node, *OPERATORS))
+    found = (_layer(graph, node) for node in graph.nodes if is_known(node, *OPERATORS))
     return [layer for layer in found if layer is not None]
 
 
@@ -47,7 +48,9 @@ def _layer(graph: Graph, node: NodeProto) -> Layer | None:
     recurrent = node.op_type in RECURRENT
     result = product.nodes[-1].output[0]
     bias = operand(node, BIAS_INDEX[node.op_type]) if node.op_type in BIAS_INDEX else ""
-    if bias and not (is_per_channel(graph, bias, result, 1) if node.op_type == "Gemm" else graph.is_constant(bias)):
+    if bias and not graph.is_constant(bias):
+        return None
+    if bias and node.op_type == "Gemm" and not is_per_channel(graph, bias, result, output_axis):
         return None
     tail = () if recurrent else find_tail(graph, result, output_axis)
     output = None if recurrent else (*product.nodes, *tail)[-1].output[0]
@@ -76,10 +79,12 @@ def _layer(graph: Graph, node: NodeProto) -> Layer | None:
 def _channel_axes(node: NodeProto, weight_index: int, weight_rank: int, rank: int) -> tuple[int, int] | None:
     if node.op_type in CONVOLUTIONS:
         return 1, 1
-    if node.op_type == "Gemm":
+    if node.op_type == "Gemm" and rank == 2:  # since opset 29 it takes any rank, as a MatMul does
         return 1 - attribute(node, "transA", 0), 1
     if node.op_type not in RECURRENT and weight_rank != 2:
         return None  # a stack of matrices, or a vector: not one map for every row
+    if any(attribute(node, name) for name in ("transA", "transBatchA", "transBatchB")):
+        return None  # it also moves its input's axes
     axis = rank - 1 if weight_index == 1 else max(0, rank - 2)
     return axis, axis
 
@@ -89,10 +94,10 @@ def _integer_product(graph: Graph, node: NodeProto) -> Product | None:
     quantize = graph.producer.get(node.input[0])
     cast = sole_consumer(graph, node.output[0], "Cast")
     rescale = cast and sole_consumer(graph, cast.output[0], "Mul")
-    if not (quantize and cast and rescale and is_standard(quantize, "DynamicQuantizeLinear")):
+    if not (quantize and cast and rescale and is_known(quantize, "DynamicQuantizeLinear")):
         return None
     scales = graph.producer.get(_other(rescale, cast.output[0]))
-    if scales is None or sole_consumer(graph, scales.output[0], "Mul") is None or not is_standard(scales, "Mul"):
+    if scales is None or sole_consumer(graph, scales.output[0], "Mul") is None or not is_known(scales, "Mul"):
         return None
     if quantize.output[1] not in scales.input or operand(node, 2) != quantize.output[2]:
         return None

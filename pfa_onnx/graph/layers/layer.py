@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 from onnx import NodeProto
 
+from pfa_onnx.graph.layers.layout import MATMULS
 from pfa_onnx.graph.layers.window import Slide, gather, positions, windows
 from pfa_onnx.graph.nodes import operand
 
@@ -84,7 +85,7 @@ class Layer:
 
     @property
     def factorizable(self) -> bool:
-        return self.node.op_type in ("Conv", "Gemm", "MatMul") and self.groups == 1 and not self.quantized
+        return self.node.op_type in ("Conv", "Gemm", *MATMULS) and self.groups == 1 and not self.quantized
 
     def grid(self, x: np.ndarray) -> tuple[int, ...]:
         """The shape of the output positions over the whole batch, for the input `x`. Rows count through it."""

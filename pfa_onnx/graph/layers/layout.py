@@ -6,6 +6,7 @@ from onnx import NodeProto
 from pfa_onnx.graph.macs import RECURRENT
 from pfa_onnx.graph.nodes import attribute
 
+MATMULS = ("MatMul", "FusedMatMul")
 BIAS_INDEX = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, **dict.fromkeys(RECURRENT, 3)}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from pfa_onnx.graph.layers.layer import Layer, Weights
-from pfa_onnx.graph.layers.layout import BIAS_INDEX, along, directions, from_stored, to_stored
+from pfa_onnx.graph.layers.layout import BIAS_INDEX, MATMULS, along, directions, from_stored, to_stored
 from pfa_onnx.graph.layers.tail import Value, fold
 from pfa_onnx.graph.macs import RECURRENT
 from pfa_onnx.graph.nodes import attribute, copied, operand
@@ -64,7 +64,8 @@ def _fragment(graph: Graph, layer: Layer, weights: Weights, source: str, result:
     weight, bias, product = (_private(layer, part) for part in ("weight", "bias", "product"))
     constants = {weight: to_stored(layer.node, layer.weight_index, weights.weight), bias: weights.bias}
     op_type = layer.node.op_type.removesuffix("Integer")
-    if op_type == "MatMul":
+    if op_type in MATMULS:
+        constants[weight] = weights.weight.T if layer.weight_index else weights.weight
         constants[bias] = along(weights.bias, layer.output_axis, len(graph.tensors[layer.input].shape))
         operands = [source, weight] if layer.weight_index else [weight, source]
         # The file will still round and clip the product, so the layers after this one must see it that way.

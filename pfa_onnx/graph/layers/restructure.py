@@ -24,12 +24,14 @@ def write_factors(
     outputs = slice(None) if kept_outputs is None else kept_outputs
     node, data_index = edit.node(layer.node), 1 - layer.weight_index
     result = edit.fresh(f"{layer.name}_principal")
-    principal = helper.make_node(node.op_type, node.input[:2], [result], name=result)
+    principal = helper.make_node(node.op_type, node.input[:2], [result], name=result, domain=node.domain or None)
     if node.op_type == "Conv":
         in_second = [size > 1 for size in second.shape[1:-1]]
         _set_attributes(principal, _geometry(layer, [not here for here in in_second]))
         for name, value in _geometry(layer, in_second).items():
             edit.set_attribute(layer.node, name, value)
+    elif node.op_type == "FusedMatMul":
+        _set_attributes(principal, {"transB": attribute(node, "transB", 0)})
     elif node.op_type == "Gemm":
         _set_attributes(principal, {name: attribute(node, name, 0) for name in ("transA", "transB")})
         if attribute(node, "transA", 0):

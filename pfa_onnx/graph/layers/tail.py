@@ -6,7 +6,9 @@ import numpy as np
 from onnx import NodeProto
 
 from pfa_onnx.graph.layers.layer import Operand
+from pfa_onnx.graph.layers.layout import MATMULS
 from pfa_onnx.graph.nodes import attribute, operand
+from pfa_onnx.graph.signatures import is_known
 from pfa_onnx.graph.view import Graph
 
 Value = Callable[[NodeProto, int], np.ndarray]  # a constant operand, in the original or as edited so far
@@ -16,15 +18,11 @@ ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 
 def sole_consumer(graph: Graph, tensor: str, *op_types: str) -> NodeProto | None:
-    """The standard operator, of one of these types, that alone sees `tensor`."""
+    """The known operator, of one of these types, that alone sees `tensor`."""
     consumers = graph.consumers.get(tensor, [])
     if len(consumers) != 1 or tensor in graph.sealed or tensor in graph.outputs:
         return None
-    return consumers[0] if is_standard(consumers[0], *op_types) else None
-
-
-def is_standard(node: NodeProto, *op_types: str) -> bool:
-    return node.op_type in op_types and node.domain in ("", "ai.onnx")
+    return consumers[0] if is_known(consumers[0], *op_types) else None
 
 
 def is_per_channel(graph: Graph, name: str, tensor: str, axis: int) -> bool:
@@ -40,9 +38,7 @@ def find_tail(graph: Graph, tensor: str, axis: int) -> tuple[NodeProto, ...]:
     """The nodes after `tensor` that only scale and shift its channels."""
     if rounding := _rounding(graph, tensor):  # taken only on the way to a MatMul's bias
         bias = _step(graph, rounding[-1].output[0], axis)
-        return (
-            (*rounding, bias) if bias and bias.op_type == "Add" and graph.producer[tensor].op_type == "MatMul" else ()
-        )
+        return (*rounding, bias) if bias and bias.op_type == "Add" and graph.producer[tensor].op_type in MATMULS else ()
     tail = []
     while step := _step(graph, tensor, axis):
         tail.append(step)
@@ -72,7 +68,7 @@ def _step(graph: Graph, tensor: str, axis: int) -> NodeProto | None:
         return node
     if node.op_type == "BatchNormalization":
         vectors = all(graph.is_constant(name) and len(graph.tensors[name].shape) == 1 for name in node.input[1:])
-        return node if axis == 1 and vectors and not any(node.output[1:]) else None
+        return node if axis == 1 and vectors else None
     index = _constant_index(graph, node)
     if not is_per_channel(graph, node.input[index], tensor, axis):
         return None
