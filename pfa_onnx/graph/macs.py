@@ -119,7 +119,7 @@ WORK: dict[str, Counting] = {
     **_each("MultiHeadAttention GroupQueryAttention", _attention, MICROSOFT),
     **_each("Attention QAttention", _projecting_attention, MICROSOFT),
 }
-# Of ONNX's own operators, those without a count that may be heavy. Of any other domain's, those that are sure not to be.
+# Of the operators without a count: ONNX's own that may be heavy, and those of other domains that are sure not to be.
 HEAVY = {
     *("DeformConv", "GroupedMatMul", "LinearAttention", "CausalConvWithState", "DFT", "STFT"),
     *("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor"),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from onnx import NodeProto
 
-from pfa_onnx.graph import attribute, uncounted
+from pfa_onnx.graph import Graph, attribute, uncounted
 from pfa_onnx.subject import Subject
 
 QOPERATORS = ("QLinearConv", "QLinearMatMul", "QGemm", "DynamicQuantizeLSTM", "QAttention")
@@ -15,12 +15,7 @@ PRUNE_THE_EXPORT = "Prune the model as it was exported, and optimise the result.
 NAMED_NODES = 3
 
 
-def obstacles(subject: Subject) -> list[str]:
-    """What must be said beside any figure for this model's MACs."""
-    return [*_uncounted(subject), *locked_work(subject)]
-
-
-def locked_work(subject: Subject) -> list[str]:
+def locked_work(subject: Subject, least_share: float = 0.01) -> list[str]:
     """The MACs of nodes whose weights a quantiser or an optimiser has put out of reach: a sentence for each form."""
     graph, macs = subject.graph, Counter[str]()
     for charge in subject.charges:
@@ -30,9 +25,9 @@ def locked_work(subject: Subject) -> list[str]:
         if macs[node.output[0]] and node.output[0] not in subject.layers and (form := _form(node)):
             nodes.setdefault(form, []).append(node)
     return [
-        f"{sum(macs[node.output[0]] for node in found) / macs.total():.0%} of the MACs are in {_counted(found)}, "
-        f"{how}, which cannot be cut. {advice}"
+        f"{share:.0%} of the MACs cannot be cut: they are in {_counted(found)}, {how}. {advice}"
         for (how, advice), found in nodes.items()
+        if (share := sum(macs[node.output[0]] for node in found) / macs.total()) >= least_share
     ]
 
 
@@ -55,11 +50,12 @@ def _counted(nodes: Iterable[NodeProto]) -> str:
     return " and ".join(f"{count} {operator} node{'s' * (count > 1)}" for operator, count in counts.items())
 
 
-def _uncounted(subject: Subject) -> list[str]:
-    if not (nodes := uncounted(subject.graph)):
-        return []
+def uncounted_work(graph: Graph) -> str | None:
+    """What must be said beside any figure for this model's MACs."""
+    if not (nodes := uncounted(graph)):
+        return None
     names = ", ".join(f"'{node.name or node.output[0]}'" for node in nodes[:NAMED_NODES])
-    return [
+    return (
         f"The MACs leave out {_counted(nodes)} ({names}{', ...' * (len(nodes) > NAMED_NODES)}), whose work cannot be "
         "counted and may be large. To hold the whole model to a budget, use --speedup."
-    ]
+    )

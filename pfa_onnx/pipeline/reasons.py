@@ -53,7 +53,7 @@ def why_unchanged(study: Study) -> str:
 def commonest_reason(study: Study) -> str:
     """Why nothing can be cut, and what to try."""
     options, subject = study.options, study.subject
-    if locked := locked_work(subject):
+    if locked := locked_work(subject, least_share=0.5 if subject.layers else 0):
         return " ".join(locked)
     if not subject.layers:
         return "The model has no Conv, Gemm or MatMul with a constant weight that the samples reach. Try quantising it."

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from pfa_onnx import CannotMeet, prune
-from pfa_onnx.graph import charges, uncounted
+from pfa_onnx.graph import charges
+from pfa_onnx.pipeline.obstacles import uncounted_work
 from tests.support import parse, traced
 
 HEADER = '<ir_version: 10, opset_import: ["" : 19, "com.microsoft" : 1]>'
@@ -33,16 +34,17 @@ def test_packed_weights_count_by_their_entries():
 
 
 @pytest.mark.parametrize(
-    ("body", "names"),
+    ("body", "words"),
     [
-        ("y = com.microsoft.QuickGelu(x)", []),
-        ("y = com.microsoft.CDist(x, w)", ["CDist"]),
+        ("y = com.microsoft.QuickGelu(x)", None),
+        ("y = com.microsoft.CDist(x, w)", "1 CDist node ('y')"),
         (
             "y = Scan<num_scan_inputs = 1, body = b (float[4] r) => (float[4] p) { p = MatMul(r, w) }>(x)",
-            ["Scan"],
+            "1 Scan node",
         ),
     ],
 )
-def test_heavy_nodes_without_a_count_are_found(body, names):
+def test_heavy_nodes_without_a_count_are_named(body, words):
     model = parse(f"{HEADER} g (float[N, 4] x) => (float[N, 4] y) {{ {body} }}", {"w": (4, 4)})
-    assert [node.op_type for node in uncounted(traced(model))] == names
+    said = uncounted_work(traced(model))
+    assert words in said if words else said is None
