@@ -53,5 +53,6 @@ def depth_to_space(flow: Flow, node: NodeProto) -> None:
 @register("SpaceToDepth")
 def space_to_depth(flow: Flow, node: NodeProto) -> None:
     if (channels := flow.channels(node, 1)) is not None:
-        spread = np.tile if attribute(node, "mode", "DCR") == "DCR" else np.repeat
-        flow.give(node, lying_along(spread(channels, attribute(node, "blocksize") ** 2), 1, 4))
+        block = attribute(node, "blocksize") ** 2
+        spread = np.tile(channels, block) if attribute(node, "mode", "DCR") == "DCR" else channels.repeat(block)
+        flow.give(node, lying_along(spread, 1, 4))
