@@ -11,15 +11,15 @@ DEAD_SHARE = 1e-8
 class Moments:
     """Streaming moments of `width` columns. The last `targets` of them are only related to the others.
 
-    Rows are centred on the first update's mean, so a large mean costs no precision.
+    Each update is centred on its own mean, and one further row holds the step between the means (Chan's method). So
+    neither a large mean nor a change of scale costs precision.
     """
 
     def __init__(self, width: int, targets: int = 0, dtype: DTypeLike = np.float64) -> None:
         self.rows = 0
         self._inputs = width - targets
         self._weight = 0.0
-        self._origin = np.zeros(width, dtype)
-        self._sum = np.zeros(width)
+        self._mean = np.zeros(width)
         self._scatter = np.zeros((self._inputs, self._inputs), dtype, order="F")
         self._cross = np.zeros((targets, self._inputs), dtype)
         self._target_squares = np.zeros(targets)
@@ -38,20 +38,20 @@ class Moments:
         self._pending, self._pending_rows = [], 0
         if not count:
             return
-        if not self._weight:
-            total = sum(weight * rows.sum(axis=0, dtype=np.float64) for rows, weight in pending)
-            self._origin[:] = total / sum(weight * len(rows) for rows, weight in pending)
-        split, dtype = self._inputs, self._origin.dtype
-        x, y = np.empty((count, split), dtype), np.empty((count, len(self._cross)), dtype)
-        start = 0
-        for rows, weight in pending:
-            for centred, columns in ((x, slice(split)), (y, slice(split, None))):
-                part = np.subtract(rows[:, columns], self._origin[columns], out=centred[start : start + len(rows)])
-                self._sum[columns] += weight * part.sum(axis=0)
+        added = sum(weight * len(rows) for rows, weight in pending)
+        total = np.sum([weight * rows.sum(axis=0, dtype=np.float64) for rows, weight in pending], axis=0)
+        centre, split, dtype = total / added, self._inputs, self._scatter.dtype
+        x, y = np.empty((count + 1, split), dtype), np.empty((count + 1, len(self._cross)), dtype)
+        between = (centre - self._mean) * np.sqrt(added * self._weight / (added + self._weight))
+        for centred, columns in ((x, slice(split)), (y, slice(split, None))):
+            start, origin, centred[-1] = 0, centre[columns].astype(dtype), between[columns]
+            for rows, weight in pending:
+                part = np.subtract(rows[:, columns], origin, out=centred[start : start + len(rows)])
                 if weight != 1:
                     part *= weight**0.5
-            self._weight += weight * len(rows)
-            start += len(rows)
+                start += len(rows)
+        self._weight += added
+        self._mean += (centre - self._mean) * (added / self._weight)
         syrk = get_blas_funcs("syrk", (x,))
         self._scatter = syrk(1.0, x.T, beta=1.0, c=self._scatter, overwrite_c=True)
         if y.size:
@@ -61,28 +61,25 @@ class Moments:
     @property
     def mean(self) -> np.ndarray:
         self._update()
-        return self._origin + self._sum / (self._weight or 1)
+        return self._mean.copy()
 
     def covariance(self, centred: bool = True) -> np.ndarray:
         """Of the columns that are not targets. Not `centred`, it is their mean product, for a fit with no bias."""
         self._update()
-        full = mirrored(self._scatter / (self._weight or 1))
-        return self._recentre(full, slice(self._inputs), centred)
+        return self._about_zero(mirrored(self._scatter / (self._weight or 1)), slice(self._inputs), centred)
 
     def cross_covariance(self, centred: bool = True) -> np.ndarray:
         """Targets by the other columns."""
         self._update()
-        return self._recentre(self._cross / (self._weight or 1), slice(self._inputs, None), centred)
+        return self._about_zero(self._cross / (self._weight or 1), slice(self._inputs, None), centred)
 
     def target_variance(self, centred: bool = True) -> np.ndarray:
-        mean, drift = self.mean[self._inputs :], self._sum[self._inputs :] / (self._weight or 1)
-        return self._target_squares / (self._weight or 1) - drift**2 + (0 if centred else mean**2)
+        mean = self.mean[self._inputs :]
+        return self._target_squares / (self._weight or 1) + (0 if centred else mean**2)
 
-    def _recentre(self, products: np.ndarray, rows: slice, centred: bool) -> np.ndarray:
-        mean = self.mean.astype(products.dtype)
-        drift = (self._sum / (self._weight or 1)).astype(products.dtype)
-        products -= np.outer(drift[rows], drift[: self._inputs])
+    def _about_zero(self, products: np.ndarray, rows: slice, centred: bool) -> np.ndarray:
         if not centred:
+            mean = self._mean.astype(products.dtype)
             products += np.outer(mean[rows], mean[: self._inputs])
         return products
 

@@ -8,6 +8,7 @@ import numpy as np
 from pfa_onnx.graph import Layer, Model
 from pfa_onnx.moves import recipe_floors
 from pfa_onnx.pipeline import timing
+from pfa_onnx.pipeline.obstacles import locked_work, uncounted_work
 from pfa_onnx.pipeline.reasons import why_unchanged, why_whole
 from pfa_onnx.pipeline.study import Study, Trial
 from pfa_onnx.plan import MACS, PADDED_MACS, UNITS, sizes_of
@@ -30,7 +31,7 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
         output=None,
         request=options.request,
         unchanged=why_unchanged(study) if trial.model is subject.graph.model and options.classes is None else None,
-        warning=None if evidence.synthetic else _warning(study),
+        warning=_warning(study),
         before=before,
         after=after,
         target=options.target,
@@ -70,8 +71,9 @@ def make_report(original: Model, study: Study, trial: Trial, notes: list[str]) -
 
 
 def _warning(study: Study) -> str | None:
-    scaling = study.evidence.scalings.warning
-    return " ".join(filter(None, [scaling, study.references[0].label_warning, study.evidence.all.warning])) or None
+    evidence = study.evidence
+    warnings = [evidence.scalings.warning, study.references[0].label_warning, uncounted_work(study.subject.graph)]
+    return " ".join(filter(None, [*warnings, None if evidence.synthetic else evidence.all.warning])) or None
 
 
 def _samples(study: Study) -> str:
@@ -83,7 +85,7 @@ def _samples(study: Study) -> str:
 
 
 def _notes(study: Study, name: str) -> list[str]:
-    notes = []
+    notes = locked_work(study.subject)
     if study.evidence.synthetic:
         notes.append(
             "Real accuracy was not measured. With real samples the guard can measure it, and cut more: "

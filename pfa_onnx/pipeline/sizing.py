@@ -10,6 +10,7 @@ from pfa_onnx import plan
 from pfa_onnx.errors import CannotMeet
 from pfa_onnx.moves import recipe_floors
 from pfa_onnx.options import Options
+from pfa_onnx.pipeline.obstacles import locked_work
 from pfa_onnx.pipeline.reasons import commonest_reason
 from pfa_onnx.pipeline.replay import check_moves
 from pfa_onnx.pipeline.study import Study, Trial
@@ -103,11 +104,15 @@ def _within_budget(study: Study) -> Sizes:
             f"--{asked} {_spelled(measure, whole, whole)}.\n{commonest_reason(study)}"
         )
     if cost > budget:
+        locked = " ".join(locked_work(study.subject))
         given = options.size if measure == BYTES else f"{getattr(options, asked):g}"
         raise CannotMeet(
             f"--{asked} {given} cannot be met: too much of this model cannot be cut. "
             f"The nearest that can is --{asked} {_spelled(measure, cost, whole)}.\n"
-            "Run that with --dry-run to see which layers stay whole, and why."
+            + (
+                " ".join(locked_work(study.subject))
+                or "Run that with --dry-run to see which layers stay whole, and why."
+            )
         )
     return sizes
 

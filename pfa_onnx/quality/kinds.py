@@ -44,9 +44,8 @@ def heads_at(
     layer = source if isinstance(source, Layer) else None
     axis, (feed, value) = _channel_axis(graph, end, layer), max(reversed(seen), key=lambda pair: pair[1].size)
     last = as_rows(value, axis) if value.size else np.zeros((1, 1), np.float32)
-    rows = np.concatenate(
-        [as_rows(each, axis) for _, each in seen if each.shape == value.shape and each.size] or [last]
-    )
+    alike = [as_rows(each, axis) for _, each in seen if each.shape == value.shape and each.size]
+    rows = np.concatenate(alike or [last])
     vector = len(last) in (1, samples_in(feed), *(len(each) for each in feed.values() if each.ndim))
     probabilities = rows.size > len(rows) and bool((rows >= 0).all()) and np.allclose(rows.sum(1), 1, atol=5e-3)
     if kind == "detections":

@@ -71,7 +71,13 @@ def _embeddings(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterat
     for before, after in zip(rows.by_head(rows.values), rows.by_head(values)):  # each way to pool the tokens
         lost, out_of = neighbours_lost(before, after)
         sample, weight = rows.sample[: len(lost)], rows.weight[: len(lost)]
-        yield Loss("nDCG of the nearest neighbours lost", heads[0].output, sample, weight * lost, weight * out_of)
+        yield Loss(
+            "search quality lost, estimated from the nearest neighbours",
+            heads[0].output,
+            sample,
+            weight * lost,
+            weight * out_of,
+        )
 
 
 def _classes(heads: Sequence[Head], rows: Rows, values: np.ndarray) -> Iterator[Loss]:

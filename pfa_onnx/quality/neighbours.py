@@ -3,6 +3,9 @@
 import numpy as np
 
 NEIGHBOURS = 10
+# The original's order is not the truth, so a change of it is partly harmless. On STS Benchmark's training pairs, MiniLM
+# lost half as many points of Spearman as of nDCG against itself.
+HARMFUL = 0.5
 MOST_COMPARED = 2048  # samples among which neighbours are sought
 
 
@@ -17,7 +20,7 @@ def neighbours_lost(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, 
     usual = np.where(np.isfinite(old), old, 0).sum(1, keepdims=True) / max(1, len(old) - 1)
     gains, discount = np.where(np.isfinite(old), old - usual, 0), 1 / np.log2(2 + np.arange(count))
     ideal, found = (np.take_along_axis(gains, _nearest(each, count), 1) @ discount for each in (old, new))
-    return (ideal - found).clip(0, ideal.clip(min=0)), ideal
+    return HARMFUL * (ideal - found).clip(0, ideal.clip(min=0)), ideal
 
 
 def embedding_details(before: np.ndarray, after: np.ndarray) -> dict[str, float]:

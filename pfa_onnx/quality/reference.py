@@ -127,12 +127,7 @@ class Reference:
         if not np.isfinite([*shares, *(loss.points for loss in boxes)]).all():
             return Drop(math.inf, math.inf, math.inf, "the outputs are not finite", self.heads[0].output)
 
-        by_pool = self._estimates(values) | {"boxes": [self._drop(loss) for loss in boxes]}
-        for pool in (
-            heads[0].pool for heads in self.targets if heads[0].use in ("labels", "scores") and heads[0].pool in by_pool
-        ):
-            scenes, first = len(np.unique(self._scenes)), by_pool[pool][0]
-            by_pool[pool][0] = replace(first, high=from_few_scenes(first.high, 100 * float(shares.max()), scenes))
+        by_pool = self._estimates(values, 100 * float(shares.max())) | {"boxes": [self._drop(loss) for loss in boxes]}
         found = details(self.targets, self.rows, values, ~self.augmented)
         found["distinct_samples"] = float(len(np.unique(self._scenes[~self.augmented])))
         after = None
@@ -193,13 +188,17 @@ class Reference:
     def _drop(self, loss: Loss) -> Drop:
         return Drop(loss.points, *loss.interval(self._scenes), loss.measure, loss.worst)
 
-    def _estimates(self, values: Sequence[np.ndarray]) -> dict[str, list[Drop]]:
+    def _estimates(self, values: Sequence[np.ndarray], variance_lost: float) -> dict[str, list[Drop]]:
         """By pool. The targets of one pool give the same losses in the same order."""
         by_pool: dict[str, list[list[Loss]]] = {}
         for target, rows, new in zip(self.targets, self.rows, values):
             if len(new):
                 by_pool.setdefault(target[0].pool, []).append(list(losses(target, rows, new)))
-        return {pool: [self._drop(pooled(alike)) for alike in zip(*each)] for pool, each in by_pool.items()}
+        drops = {pool: [self._drop(pooled(alike)) for alike in zip(*each)] for pool, each in by_pool.items()}
+        for pool in drops.keys() & {head.pool for head in self.heads if head.use in ("labels", "scores")}:
+            first, scenes = drops[pool][0], len(np.unique(self._scenes))
+            drops[pool][0] = replace(first, high=from_few_scenes(first.high, variance_lost, scenes))
+        return drops
 
     def _on_labels(self, number: int, labels: np.ndarray, values: np.ndarray, estimate: Drop) -> Drop:
         """Few labels bound the loss only loosely. The estimate's bound then holds, if they do not contradict it."""

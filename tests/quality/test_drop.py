@@ -104,7 +104,7 @@ def test_an_original_that_gives_nan_is_refused():
 
 
 def test_the_filler_of_a_fixed_batch_is_left_out():
-    fixed = dense(outputs="float[16, 10] y", batch=16)
+    fixed = dense("y = Softmax(z)", "float[16, 10] y", batch=16)
     drops = [reference(model, X[:21]).drop(changed(model, w=noisy(0.3))) for model in (MODEL, fixed)]
     assert (drops[1].points, drops[1].error) == pytest.approx((drops[0].points, drops[0].error))
 
@@ -129,7 +129,7 @@ def test_embeddings_show_cosine_and_neighbours():
     model = tagger(64, "wide = MatMul(vectors, w) y = LayerNormalization(wide, gain)", "y")
     measured = reference(model, sentences())
     slight, severe = (measured.drop(changed(model, w=noisy(noise))) for noise in (0.05, 2))
-    assert slight.points < 0.1 < 10 < severe.points
+    assert slight.points < 0.1 < 4 < severe.points
     assert slight.details["cosine"] > 0.99 > severe.details["cosine"]
     assert (
         slight.details["percent_of_top_10_neighbours_kept"] > 90 > severe.details["percent_of_top_10_neighbours_kept"]

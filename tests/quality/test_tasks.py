@@ -60,11 +60,11 @@ def test_a_model_is_judged_by_what_it_adds_to_its_input(task):
     given, found, guess = ADDING[task]
     text = f"""g (float[{given}] x) => (float[{found}] y) {{
         {guess} fast = Mul(guess, pitch) wave = Sin(fast) work = Mul(wave, gain) y = Add(guess, work) }}"""
-    constants = {"pitch": np.float32(40), "gain": np.float32(0.03), "last": np.array(-1)}
+    constants = {"pitch": np.float32(40), "gain": np.float32(0.2), "last": np.array(-1)}
     model = parse(text, constants | {"scales": np.float32([1, 1, 2, 2])})
     samples = normal(256, *map(int, given.split(",")[1:]))
     drop = reference(model, samples).drop(changed(model, gain=lambda gain: gain / 2))
-    assert 5 < drop.points < 35  # half of its work is gone, which is a quarter of the square; 0.01% of the variance
+    assert 5 < drop.points < 35  # half of its work is gone, which is a quarter of the square; 0.5% of the variance
     assert "adds" in drop.measure
 
 
