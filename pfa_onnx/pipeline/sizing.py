@@ -109,10 +109,7 @@ def _within_budget(study: Study) -> Sizes:
         raise CannotMeet(
             f"--{asked} {given} cannot be met: too much of this model cannot be cut. "
             f"The nearest that can is --{asked} {_spelled(measure, cost, whole)}.\n"
-            + (
-                " ".join(locked_work(study.subject))
-                or "Run that with --dry-run to see which layers stay whole, and why."
-            )
+            + (locked or "Run that with --dry-run to see which layers stay whole, and why.")
         )
     return sizes
 

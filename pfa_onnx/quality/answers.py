@@ -34,7 +34,7 @@ def _lean(rows: Rows, before: np.ndarray, after: np.ndarray) -> np.ndarray | flo
     Between even classes, what one loses at their border the other gains. A rare class loses recall at once when the
     border moves in, and precision when it moves out.
     """
-    if rows.classes is not None or rows.unbalanced is None:
+    if rows.classes is not None:
         return 0
     answers = rows.answers(rows.values)
     found = np.bincount(answers, rows.unbalanced * (rows.weight > 0), before.shape[1])
@@ -51,7 +51,7 @@ def overlap_lost(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
     There are rows enough to count the answers that change. To first order, a class's IoU changes by what its
     intersection gains, less the IoU times what its union gains, over the union.
     """
-    weight = rows.weight if rows.unbalanced is None else rows.unbalanced
+    weight = rows.unbalanced
     truth, classes = softmax(rows.values, axis=1), np.arange(values.shape[1])
     before, after = (each.argmax(1)[:, None] == classes for each in (rows.values, values))
     union = weight @ np.where(before, 1, truth)

@@ -66,5 +66,5 @@ def balanced(heads: Sequence[Head], rows: Rows, scenes: np.ndarray, augmented: n
     for side, weights, share in ((real, covered.weights, 1 - lacking), (~real, standing_in, lacking)):
         factor[side] = weights[classes[side]]
         factor[side] *= share / (factor[side] @ rows.weight[side] or 1)
-    weighted = replace(rows, weight=rows.weight * factor, stands_for=rows.stands_for * factor, unbalanced=rows.weight)
+    weighted = replace(rows, weight=rows.weight * factor, stands_for=rows.stands_for * factor)
     return weighted, covered

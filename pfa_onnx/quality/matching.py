@@ -65,10 +65,11 @@ def decode(layout: BoxLayout, values: Mapping[str, np.ndarray], batch: Batch) ->
 
 def overlaps(some: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Intersection over union of each pair. Equal boxes have 1, even with no area."""
-    shared = (np.minimum(some[:, None, 2:], others[:, 2:]) - np.maximum(some[:, None, :2], others[:, :2])).clip(min=0)
-    areas = [(each[:, 2:] - each[:, :2]).prod(1) for each in (some, others)]
-    union = areas[0][:, None] + areas[1] - shared.prod(2)
-    return np.where((some[:, None] == others).all(2), 1, shared.prod(2) / np.maximum(union, 1e-30))
+    (low, high), (other_low, other_high) = np.split(some[:, None], 2, axis=2), np.split(others, 2, axis=1)
+    sides = np.minimum(high, other_high) - np.maximum(low, other_low)
+    shared = sides.clip(min=0).prod(2)
+    union = (high - low).prod(2) + (other_high - other_low).prod(1) - shared
+    return np.where((some[:, None] == others).all(2), 1, shared / union.clip(min=1e-30))
 
 
 def _unsuppressed(corners: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -178,10 +178,7 @@ class Reference:
     def _shares(self, values: Sequence[np.ndarray], spans: Sequence[slice]) -> np.ndarray:
         """The share of each pool's yardstick that is lost in these rows."""
         with np.errstate(over="ignore", invalid="ignore"):
-            lost = [
-                rows.weight[span].astype(np.float32) @ np.square(new - rows.values[span])
-                for rows, new, span in zip(self.rows, values, spans)
-            ]
+            lost = [_squared_errors(rows.only(span), new) for rows, new, span in zip(self.rows, values, spans)]
             shares = np.bincount(self._pools, np.concatenate([[], *lost]) * self._scales)
         return np.where(np.isfinite(shares), shares, np.inf)
 
@@ -209,6 +206,11 @@ class Reference:
         by_labels = max(true.high, true.points + unseen) + standing_in * estimate.high
         high = max(true.points, min(by_labels, estimate.high))
         return replace(true, high=high, estimated=False)
+
+
+def _squared_errors(rows: Rows, values: np.ndarray) -> np.ndarray:
+    squares = np.square(values - rows.values)
+    return rows.weight.astype(np.float32) @ squares
 
 
 def _joined(excerpts: Sequence[Excerpt]) -> Rows:

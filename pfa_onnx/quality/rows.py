@@ -26,9 +26,9 @@ class Rows:
     sample: np.ndarray  # [rows]
     stands_for: np.ndarray  # [rows]: how many positions each one represents
     weight: np.ndarray  # [rows]: `stands_for`, times the original's confidence for a detector
+    unbalanced: np.ndarray  # [rows]: `weight`, before every class is made to count the same
     widths: tuple[int, ...]  # channels of each head
     classes: np.ndarray | None = None  # [rows, channels]: the class in each entry, if only the likeliest are kept
-    unbalanced: np.ndarray | None = None  # [rows]: `weight`, before every class was made to count the same
 
     @property
     def class_count(self) -> int:
@@ -42,7 +42,7 @@ class Rows:
         best = values.argmax(1)
         return best if self.classes is None else self.classes[np.arange(len(best)), best]
 
-    def only(self, chosen: np.ndarray) -> Rows:
+    def only(self, chosen: np.ndarray | slice) -> Rows:
         return replace(self, **{name: getattr(self, name)[chosen] for name in _arrays_of(self)})
 
     def by_head(self, values: np.ndarray) -> list[np.ndarray]:
@@ -91,7 +91,8 @@ class Excerpt:
         self.places = prod(self.positions) // batch.width
         self.classes = _likeliest(rows) if wide else None
         weight = stands_for * importance[self.index]
-        self.rows = Rows(self._prepare(rows), first_sample + self.sample, stands_for, weight, widths, self.classes)
+        sample = first_sample + self.sample
+        self.rows = Rows(self._prepare(rows), sample, stands_for, weight, weight, widths, self.classes)
 
     def of(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The entries of another model's heads that match `rows.values`."""
@@ -126,7 +127,8 @@ def _sentences(tokens: np.ndarray, batch: Batch) -> list[np.ndarray]:
     """The usual ways to pool [samples, tokens, channels]: the mean of the real tokens, the first, and the last."""
     mask = batch.mask()
     real = mask if mask is not None and mask.shape == tokens.shape[:2] else np.ones(tokens.shape[:2], bool)
-    mean = np.einsum("st,stc->sc", real / np.maximum(1, real.sum(1, keepdims=True)), tokens.astype(np.float32))
+    lengths = real.sum(1, keepdims=True).clip(min=1)
+    mean = np.einsum("st,stc->sc", real, tokens, dtype=np.float32, casting="unsafe") / lengths
     ends = real.argmax(1), real.shape[1] - 1 - real[:, ::-1].argmax(1)
     return [mean, *(tokens[np.arange(len(tokens)), end] for end in ends)]
 
@@ -156,8 +158,9 @@ def _draw(importance: np.ndarray, most: int, random: np.random.Generator) -> tup
         return index, np.ones(len(index))
     priority = importance[index] / (1 - random.random(len(index)))
     order = np.argpartition(-priority, most)
-    index = np.sort(index[order[:most]])
-    return index, np.maximum(1, priority[order[most]] / importance[index])
+    drawn, threshold = order[:most], float(priority[order[most]])
+    index = np.sort(index[drawn])
+    return index, np.maximum(1, threshold / importance[index])
 
 
 def _likeliest(rows: np.ndarray) -> np.ndarray:

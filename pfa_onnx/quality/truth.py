@@ -64,7 +64,7 @@ def check_above_chance(rows: Rows, labels: np.ndarray) -> float:
     weight = _by_label(rows, labels)
     accuracy = float(weight[rows.answers(rows.values) == labels].sum() / (weight.sum() or 1))
     chance = 1 / rows.class_count
-    luck = 3 * np.sqrt(chance * (1 - chance) / max(1, np.count_nonzero(weight))) + 0.02
+    luck = 3 * np.sqrt(chance * (1 - chance) / (int(np.count_nonzero(weight)) or 1)) + 0.02
     if accuracy < chance + min(luck, (1 - chance) / 3):
         raise BadInput(
             f"The original model gets {accuracy:.1%} of the labels right, and guessing gets {chance:.1%}. "
@@ -96,7 +96,7 @@ def accuracy_lost(output: str, rows: Rows, values: np.ndarray, labels: np.ndarra
 
 def _by_label(rows: Rows, labels: np.ndarray) -> np.ndarray:
     """Row weights under which every labelled class counts the same."""
-    weight = (rows.weight if rows.unbalanced is None else rows.unbalanced) * (labels >= 0)
+    weight = rows.unbalanced * (labels >= 0)
     return weight / np.maximum(np.bincount(labels.clip(min=0), weight), 1e-30)[labels.clip(min=0)]
 
 

@@ -25,7 +25,8 @@ def dead_leaves(count: int, shape: Shape, random: np.random.Generator) -> Iterat
         colours = _colours(len(radii) + 1, random)
         canvas = Image.new("RGB", (width * zoom, height * zoom), tuple(colours.pop()))
         draw = ImageDraw.Draw(canvas)
-        for box, colour in zip(np.hstack([centres - radii[:, None], centres + radii[:, None]]).tolist(), colours):
+        low, high = centres - radii[:, None], centres + radii[:, None]
+        for box, colour in zip(np.hstack([low, high]).tolist(), colours):
             draw.ellipse(box, tuple(colour))
         picture = canvas.reduce(zoom).convert("RGB" if channels == 3 else "L")
         light = Image.fromarray(random.normal(1, 0.15, (4, 4)).astype(np.float32))

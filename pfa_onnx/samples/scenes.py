@@ -34,7 +34,8 @@ def find_scenes(points: np.ndarray, closeness: Closeness) -> np.ndarray:
 
 
 def _distances(points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1)
+    first, second = points[pairs.T]
+    return np.linalg.norm(first - second, axis=1)
 
 
 def _cells(points: np.ndarray, random: np.random.Generator) -> np.ndarray:

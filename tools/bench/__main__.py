@@ -5,18 +5,18 @@
   tools/benchmark run CASE ... -- OPTIONS    measure one request, such as: run resnet56 -- --macs 0.5
   tools/benchmark show [SUITE ...]           print the latest stored results
   tools/benchmark paper [NAME ...] [--toy]   repeat the paper's experiments: vgg16, ablation, adaptation, int8
-  tools/benchmark plot                       draw docs/accuracy.png from them
+  tools/benchmark plot [NAME ...]            draw docs/accuracy.png and docs/guard.png from the stored results
   tools/benchmark layers                     time single layers, and fit the planner's rules for time
   tools/benchmark steps                      time a training step from the ONNX file against one written in torch
 
-A zoo file is the case zoo/NAME. A pass is the time that the original takes over the calibration set.
+A zoo file is the case zoo/NAME, and a small task is task/NAME/SEED. A pass is the time that the original takes over the calibration set.
 Everything is kept under $XDG_CACHE_HOME/pfa-onnx. The data folder is ../shared, or else $PFA_SHARED.
 """
 
 import argparse
 import sys
 
-from bench import layer_times, results, scoring, toolbox, zoo
+from bench import layer_times, owners, results, scoring, toolbox, zoo
 from bench.cases import CASES, REAL, TRAINED
 from bench.measure import measure
 from bench.peers import PEERS
@@ -24,6 +24,8 @@ from bench.places import REPO
 from bench.results import Run
 from bench.suites import QUALITY, SUITES, Rows, Suite
 from bench.tables import table
+
+PLOTS = ("accuracy", "guard")
 
 
 def main(arguments: list[str]) -> None:
@@ -44,9 +46,11 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--peer", choices=PEERS, help="only this peer's rows")
     chosen = parser.parse_intermixed_args(arguments[:split])
     suites = [SUITES[name] for name in chosen.names if name in SUITES]
-    cases = [name for name in chosen.names if name not in SUITES]
+    cases = [name for name in chosen.names if name not in (*SUITES, *PLOTS)]
     for case in cases:
-        if case not in CASES and not (case.startswith("zoo/") and case.removeprefix("zoo/") in zoo.manifest()):
+        if case not in (*CASES, *owners.CASES) and not (
+            case.startswith("zoo/") and case.removeprefix("zoo/") in zoo.manifest()
+        ):
             parser.error(f"{case} is neither a suite nor a case; --help lists them")
 
     if chosen.command == "build":
@@ -58,7 +62,8 @@ def main(arguments: list[str]) -> None:
             CASES[name].build()
         toolbox.call("step_cost.main")
     elif chosen.command == "plot":
-        toolbox.call("plot.draw", REPO / "docs" / "accuracy.png")
+        for name in chosen.names or PLOTS:
+            toolbox.call(f"plot.{name}", REPO / "docs" / f"{name}.png")
     else:
         if split < len(arguments):
             runs: Rows = {Run(case, " ".join(arguments[split + 1 :]), not chosen.no_data): [] for case in cases}

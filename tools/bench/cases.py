@@ -66,6 +66,8 @@ def _save(dataset: Dataset, folder: Path) -> None:
     np.savez(folder / "evaluation.npz", **dataset.evaluation)
     if dataset.labels is not None:
         np.save(folder / "labels.npy", dataset.labels)
+    if dataset.calibration_labels is not None:
+        np.save(folder / "calibration_labels.npy", dataset.calibration_labels)
 
 
 def _cifar(name: str) -> Case:
@@ -97,6 +99,7 @@ REAL = {
         *map(_timm, TIMM),
         Case("distilbert", _exported("text_classifier", sequences.DISTILBERT), sequences.sst2),
         _zoo("minilm", sequences.stsb, tasks.SIMILARITY),
+        Case("reranker", _exported("pair_classifier", sequences.RERANKER), sequences.stsb_pairs, tasks.RANKS),
         _zoo("ppocr4_rec", images.text_lines, tasks.TEXT_LINES),
         _zoo("fastestdet", images.coco_stretched, tasks.FASTESTDET, batch=1),
         _zoo("yolov8n", images.coco_letterboxed, tasks.YOLOV8),
@@ -110,6 +113,10 @@ MADE_UP = (
     Case("resnet56_softmax", lambda target: synthetic.append_softmax(_cifar_file("resnet56"), target), images.cifar10),
     replace(REAL["resnet20"], name="resnet20_frames", dataset=synthetic.cifar10_frames),
     replace(REAL["resnet56"], name="resnet56_frames", dataset=synthetic.cifar10_frames),
+    *(
+        replace(REAL["demo"], name=dataset.__name__, dataset=dataset)
+        for dataset in (synthetic.demo_five, synthetic.demo_nine, synthetic.demo_16, synthetic.demo_64)
+    ),
     replace(REAL["demo"], name="demo_tenfold", dataset=synthetic.demo_tenfold),
     replace(REAL["resnet56"], name="resnet56_tenfold", dataset=synthetic.cifar10_tenfold),
     replace(REAL["resnet50"], name="resnet50_tenfold", dataset=synthetic.imagenet_tenfold),

@@ -14,6 +14,7 @@ class Dataset(NamedTuple):
     calibration: Feed
     evaluation: Feed
     labels: np.ndarray | None = None
+    calibration_labels: np.ndarray | None = None
 
 
 def read_table(relative: str) -> list[dict[str, str]]:

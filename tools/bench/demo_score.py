@@ -11,7 +11,7 @@ from bench.inference import batches, open_session
 
 
 def main(original: Path, pruned: Path) -> None:
-    _, samples, labels = images.demo()
+    _, samples, labels, _ = images.demo()
     print(f"\nTrue accuracy on {len(labels):,} Fashion-MNIST test images:")
     for name, model in {"before": original, "after": pruned}.items():
         session = open_session(model)

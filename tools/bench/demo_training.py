@@ -1,14 +1,11 @@
 """Trains the demo: a VGG-style net, wider than Fashion-MNIST needs. Runs in the toolbox."""
 
-import gzip
-from pathlib import PurePath
-
 import numpy as np
 import torch
 from torch import nn
 
-from bench import downloads
 from bench.exports import export_classifier
+from bench.images import fashion_mnist
 from bench.places import REPO
 
 STAGES = ((32,), (64, 64), (128, 128))
@@ -28,19 +25,6 @@ def main() -> None:
     np.savez_compressed(models / "demo_samples.npz", image=images[:CALIBRATION])
     np.savez_compressed(models / "demo_eval.npz", image=test_images[:EVALUATION])
     np.save(models / "demo_labels.npy", test_labels[:EVALUATION])
-
-
-def fashion_mnist() -> list[tuple[np.ndarray, np.ndarray]]:
-    """Images from 0 to 1 and their labels, for the training split and the test split."""
-    packed = downloads.from_debian("dataset-fashion-mnist", "*-ubyte.gz")
-    files = {PurePath(path).name: np.frombuffer(gzip.decompress(data), np.uint8) for path, data in packed.items()}
-    return [
-        (
-            files[f"{split}-images-idx3-ubyte.gz"][16:].reshape(-1, 1, 28, 28) / np.float32(255),
-            files[f"{split}-labels-idx1-ubyte.gz"][8:].astype(np.int64),
-        )
-        for split in ("train", "t10k")
-    ]
 
 
 def vgg() -> nn.Module:

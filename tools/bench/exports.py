@@ -43,15 +43,20 @@ def timm_classifier(name: str, target: str) -> None:
     export_classifier(load_timm(name), (3, 224, 224), target)
 
 
-def text_classifier(repo: str, target: str) -> None:
+def text_classifier(repo: str, target: str, more: tuple[str, ...] = ()) -> None:
     from transformers import AutoModelForSequenceClassification
 
     model = AutoModelForSequenceClassification.from_pretrained(repo, attn_implementation="eager")
 
-    def logits(ids: Tensor, mask: Tensor) -> Tensor:
-        return model(ids, attention_mask=_additive(mask[:, None, None, :].float())).logits
+    def logits(ids: Tensor, mask: Tensor, *others: Tensor) -> Tensor:
+        return model(ids, attention_mask=_additive(mask[:, None, None, :].float()), **dict(zip(more, others))).logits
 
-    export(_Wrapped(model, logits), _sentences(), "logits", target, tokens=("input_ids", "attention_mask"))
+    example = _sentences(*more)
+    export(_Wrapped(model, logits), example, "logits", target, tokens=tuple(example))
+
+
+def pair_classifier(repo: str, target: str) -> None:
+    text_classifier(repo, target, ("token_type_ids",))
 
 
 def language_model(repo: str, target: str) -> None:
@@ -91,5 +96,5 @@ def _additive(visible: Tensor) -> Tensor:
     return (1 - visible) * torch.finfo(torch.float32).min
 
 
-def _sentences() -> dict[str, Tensor]:
-    return {name: torch.ones(2, 9, dtype=torch.long) for name in ("input_ids", "attention_mask")}
+def _sentences(*more: str) -> dict[str, Tensor]:
+    return {name: torch.ones(2, 9, dtype=torch.long) for name in ("input_ids", "attention_mask", *more)}

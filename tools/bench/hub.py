@@ -19,7 +19,8 @@ def tokenize(repo: str, sentences: str, limit: str, target: str) -> None:
     tokenizer = AutoTokenizer.from_pretrained(repo, padding_side="right")
     texts = json.loads(Path(sentences).read_text())
     tokens = tokenizer(texts, padding=True, truncation=True, max_length=int(limit), return_tensors="np")
-    np.savez(target, input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])
+    names = ["input_ids", "attention_mask"] + ["token_type_ids"] * isinstance(texts[0], list)
+    np.savez(target, **{name: tokens[name] for name in names})
 
 
 def log_mel(repo: str, waves: str, target: str) -> None:

@@ -1,9 +1,10 @@
 """Image data sets, preprocessed as their models expect."""
 
+import gzip
 import io
 import json
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 from PIL import Image
@@ -21,6 +22,19 @@ CIFAR10_SHA256 = "141f061ffa2f5e41adf9f7f13f2b40243340f4ea111205187afe18d0f3dbf9
 def demo() -> Dataset:
     calibration, evaluation = (dict(np.load(REPO / "models" / f"demo_{split}.npz")) for split in ("samples", "eval"))
     return Dataset(calibration, evaluation, np.load(REPO / "models" / "demo_labels.npy"))
+
+
+def fashion_mnist() -> list[tuple[np.ndarray, np.ndarray]]:
+    """Images from 0 to 1 and their labels, for the training split and the test split."""
+    packed = downloads.from_debian("dataset-fashion-mnist", "*-ubyte.gz")
+    files = {PurePath(path).name: np.frombuffer(gzip.decompress(data), np.uint8) for path, data in packed.items()}
+    return [
+        (
+            files[f"{split}-images-idx3-ubyte.gz"][16:].reshape(-1, 1, 28, 28) / np.float32(255),
+            files[f"{split}-labels-idx1-ubyte.gz"][8:].astype(np.int64),
+        )
+        for split in ("train", "t10k")
+    ]
 
 
 def cifar10() -> Dataset:

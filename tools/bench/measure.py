@@ -3,7 +3,7 @@
 import sys
 from itertools import groupby
 
-from bench import costs, peers, product, results, scoring, timing, zoo_check
+from bench import costs, owners, peers, product, results, scoring, timing, zoo_check
 from bench.cases import CASES
 from bench.results import PRODUCT, Result, Run
 
@@ -18,7 +18,8 @@ def measure(runs: list[Run]) -> None:
             continue
         for run in group:
             print(f"{case} {run.options}{'' if run.data else ', no data'} ...", file=sys.stderr, flush=True)
-            results.record(run, _prune_case(run) if case in CASES else zoo_check.measure(run))
+            measuring = _prune_case if case in CASES else owners.measure if case in owners.CASES else zoo_check.measure
+            results.record(run, measuring(run))
 
 
 def _prune_case(run: Run) -> Result:

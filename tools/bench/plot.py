@@ -1,4 +1,4 @@
-"""Accuracy against MACs, from the stored results. Runs in the toolbox."""
+"""The docs' plots, from the stored results. Runs in the toolbox."""
 
 from math import ceil
 
@@ -6,12 +6,13 @@ from matplotlib.figure import Figure
 
 from bench import peers, results
 from bench.cases import CASES
+from bench.suites import SUITES
 
 COLOURS = dict(zip([results.PRODUCT, *peers.PEERS], ("#0072b2", "#d55e00", "#777777")))
 MOST_COLUMNS = 4
 
 
-def draw(target: str) -> None:
+def accuracy(target: str) -> None:
     """One panel for each case that a peer has been run on."""
     requests = [f"--macs {budget}" for budget in peers.BUDGETS]
     points = [result for run, result in results.latest().items() if run.options in requests and "score" in result]
@@ -34,4 +35,21 @@ def draw(target: str) -> None:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
     figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=len(lines), frameon=False)
+    figure.savefig(target, dpi=110)
+
+
+def guard(target: str) -> None:
+    """The bound that was guarded against the true loss, for every run in which the tool chose the size."""
+    stored, figure = results.latest(), Figure(figsize=(5.2, 4), layout="constrained")
+    panel = figure.add_subplot()
+    labels = {"tasks": "ten small tasks, five seeds", "coverage": "the demo, on poor samples", "guard": "real models"}
+    for (suite, label), colour, marker in zip(labels.items(), COLOURS.values(), "osD"):
+        found = [stored[run] for run in SUITES[suite].rows() if "drop" in stored.get(run, {})]
+        bounds, drops = ([result[field] for result in found] for field in ("bound", "drop"))
+        panel.scatter(bounds, drops, 22, colour, marker, alpha=0.8, label=label)
+    panel.axline((0, 0), slope=1, color="black", linewidth=0.8, label="safe below this line")
+    panel.set(xlabel="the bound that was guarded, in points", ylabel="points really lost", xlim=(-0.03, 1.03))
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.grid(alpha=0.25)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(target, dpi=110)

@@ -25,7 +25,8 @@ def prune(model: Path, data: Path | None, options: str, output: Path) -> dict[st
     run = command_line(model, *samples, *words, "-o", output, "--report", report, "--quiet", folder=output.parent)
     if run["exit"] == 0:
         claims = json.loads(report.read_text())
-        run |= {"estimate": (claims.get("drop") or {}).get("points"), "reach": claims.get("reach")}
+        run |= {"estimate": claims["drop"]["points"], "bound": claims["drop"]["high"], "reach": claims["reach"]}
+        run["warning"] = claims["warning"]
         run["api_seconds"] = claims["seconds"]
     return run
 

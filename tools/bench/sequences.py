@@ -13,6 +13,7 @@ from bench.dataset import Dataset, Feed, read_table, take
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER = "openai/whisper-tiny"
 WHISPER_WINDOW = 30 * 16000
@@ -31,6 +32,16 @@ def stsb() -> Dataset:
     tokens = _tokenize(MINILM, [pair[side] for pair in pairs for side in ("sentence1", "sentence2")], 64)
     tokens["token_type_ids"] = np.zeros_like(tokens["input_ids"])
     return _split(tokens, 1024, np.array([float(pair["score"]) for pair in evaluation]))
+
+
+def stsb_pairs() -> Dataset:
+    """Each sentence with its own partner and, as a reranker sees mostly misses, every other time with a neighbour's."""
+
+    def pairs(rows: list[dict[str, str]]) -> list[list[str]]:
+        return [[row["sentence1"], rows[index - index % 2]["sentence2"]] for index, row in enumerate(rows)]
+
+    calibration, evaluation = (read_table(f"stsb/{split}.tsv") for split in ("calibration", "evaluation"))
+    return _split(_tokenize(RERANKER, pairs(calibration[::5][:1024]) + pairs(evaluation), 96), 1024)
 
 
 def prose() -> Dataset:
@@ -65,7 +76,7 @@ def _decode(data: bytes) -> np.ndarray:
         return np.frombuffer(clip.readframes(clip.getnframes()), np.int16) / np.float32(2**15)
 
 
-def _tokenize(repo: str, sentences: list[str], limit: int) -> Feed:
+def _tokenize(repo: str, sentences: list[str] | list[list[str]], limit: int) -> Feed:
     with TemporaryDirectory() as scratch:
         texts, tokens = Path(scratch, "sentences.json"), Path(scratch, "tokens.npz")
         texts.write_text(json.dumps(sentences))

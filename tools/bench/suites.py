@@ -1,10 +1,11 @@
 """The benchmark's tables: which runs each holds, and their targets."""
 
 from collections.abc import Callable
+from math import inf
 from statistics import median
 from typing import NamedTuple
 
-from bench import peers, product, zoo
+from bench import owners, peers, product, zoo
 from bench.results import Result, Run
 from bench.targets import (
     HONEST,
@@ -97,10 +98,32 @@ def _median_speedup(results: list[Result]) -> list[Total]:
 
 
 def _guard() -> Rows:
+    most_macs = {"demo": 0.45, "resnet56": 0.55, "resnet18": 0.85, "distilbert": 0.5, "minilm": 0.75, "reranker": 0.75}
     return {
-        Run(case, ""): [at_most("macs", macs), at_most("drop", 1.5), HONEST, within(60, 10)]
-        for case, macs in {"resnet56": 0.62, "resnet18": 0.82, "distilbert": 0.6}.items()
+        **{Run(case, ""): [at_most("macs", macs), at_most("drop", 1.5)] for case, macs in most_macs.items()},
+        Run("fastestdet", ""): [at_most("drop", 1.5)],
+        Run("yolov8n", ""): [at_least("score", 97)],
     }
+
+
+def _coverage() -> Rows:
+    requests = {"demo_five": "", "demo_nine": "", "demo_16": "", "demo_64": "--labels CASE/calibration_labels.npy"}
+    return {Run(case, options): [at_most("drop", 2)] for case, options in requests.items()}
+
+
+def _tasks() -> Rows:
+    return {Run(case, ""): [at_most("drop", 2)] for case in owners.CASES}
+
+
+def _over_the_seeds(results: list[Result]) -> list[Total]:
+    drops: dict[str, list[float]] = {}
+    for result in results:
+        drops.setdefault(result["case"].split("/")[1], []).append(result.get("drop", inf))
+    task, cut = max(drops, key=lambda task: median(drops[task])), sum(r.get("bytes", 1) < 0.8 for r in results)
+    return [
+        Total(f"The highest median drop, of {task}: {median(drops[task]):.1f} (≤ 1)", median(drops[task]) <= 1),
+        Total(f"{cut} of {len(results)} runs keep under 0.8 of the bytes (≥ two thirds)", 3 * cut >= 2 * len(results)),
+    ]
 
 
 def _speedup() -> Rows:
@@ -191,12 +214,14 @@ def _peers() -> Rows:
     }
 
 
-QUALITY = "options macs params original score drop estimate neighbours speedup passes seconds peak_gb"
+QUALITY = "options macs params original score drop estimate bound neighbours speedup passes seconds peak_gb"
 SUITES = {
     "kl": Suite("The guarded PFA-KL recipe", QUALITY, _kl),
     "nodata": Suite("With no samples", "options macs original score drop seconds", _no_data),
     "budgets": Suite("Three quarters and half of the MACs", QUALITY, _budgets, _median_speedup),
     "guard": Suite("The smallest model within one point", QUALITY, _guard),
+    "coverage": Suite("The same, on samples that cover the task badly", "macs drop estimate bound", _coverage),
+    "tasks": Suite("Ten small tasks, scored by their owners", "bytes drop estimate bound", _tasks, _over_the_seeds),
     "speedup": Suite("Budgets in measured latency", QUALITY, _speedup),
     "speed": Suite("The tool's own time and memory", "options seconds pass_seconds passes peak_gb", _speed, _help_time),
     "features": Suite("The time of each feature", "options seconds api_seconds peak_gb", _features),

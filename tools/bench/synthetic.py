@@ -7,7 +7,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from bench import images
-from bench.dataset import Dataset
+from bench.dataset import Dataset, take
+from bench.inference import open_session
+from bench.places import REPO
 
 STREAM, HIDDEN, BLOCKS = 2048, 4096, 45
 
@@ -22,6 +24,33 @@ def cifar10_frames() -> Dataset:
 
 def cifar10_tenfold() -> Dataset:
     return _tenfold(images.cifar10())
+
+
+def demo_five() -> Dataset:
+    """The samples that the original puts in classes 0 to 4."""
+    return _demo_with(_demo_answers() < 5)
+
+
+def demo_nine() -> Dataset:
+    return _demo_with(_demo_answers() != 8)
+
+
+def demo_16() -> Dataset:
+    return _demo_with(slice(16))
+
+
+def demo_64() -> Dataset:
+    (_, labels), _ = images.fashion_mnist()
+    return _demo_with(slice(64))._replace(calibration_labels=labels[:64])
+
+
+def _demo_answers() -> np.ndarray:
+    return open_session(REPO / "models" / "demo.onnx").run(None, images.demo().calibration)[0].argmax(1)
+
+
+def _demo_with(rows: slice | np.ndarray) -> Dataset:
+    whole = images.demo()
+    return whole._replace(calibration=take(whole.calibration, rows))
 
 
 def demo_tenfold() -> Dataset:

@@ -59,6 +59,10 @@ def _spearman(embeddings: np.ndarray, reference: Reference) -> float:
     return 100 * float(spearmanr((embeddings[0::2] * embeddings[1::2]).sum(1), reference.labels).statistic)
 
 
+def _same_ranks(scores: np.ndarray, reference: Reference) -> float:
+    return 100 * float(spearmanr(scores, reference.original).statistic)
+
+
 def _exact_lines(answers: np.ndarray, reference: Reference) -> float:
     alphabet = ["", *reference.metadata["character"].splitlines(), " "]
     lines = ["".join(alphabet[index] for index, _ in groupby(steps)) for steps in answers]
@@ -115,6 +119,7 @@ def _variance_lost(answers: np.ndarray, reference: Reference) -> float:
 
 CLASSES = Task("top-1", _best_class, _accuracy)
 SIMILARITY = Task("Spearman × 100", _sentence_embedding, _spearman, neighbours=True)
+RANKS = Task("Spearman × 100 with the original", lambda output, feed: output[:, 0], _same_ranks)
 TEXT_LINES = Task("exact lines", _best_class, _exact_lines)
 FASTESTDET = Task("AP50", _fastestdet_boxes, _average_precision)
 YOLOV8 = Task("% of confident detections kept", _yolov8_boxes, _confident_kept)

@@ -15,9 +15,13 @@ REQUIREMENTS = (
 )
 
 
+def python() -> Path:
+    return environment("torch", REQUIREMENTS)
+
+
 def call(function: str, *arguments: str | Path) -> None:
     """Runs `module.function(*arguments)` of this package there. The arguments arrive as strings."""
-    command = [environment("torch", REQUIREMENTS), "-m", "bench.toolbox", function, *arguments]
+    command = [python(), "-m", "bench.toolbox", function, *arguments]
     path = os.pathsep.join([str(REPO / "tools"), str(REPO)])
     subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": path})
 

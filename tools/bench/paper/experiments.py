@@ -88,7 +88,7 @@ def adaptation(setting: Setting) -> Iterator[Row]:
         task = {"classes": len(classes), "original top-1": trials.score(trials.original)["top-1"]}
         models = {
             "PFA-KL": trials.tuned(f"PFA-KL {len(classes)}", trials.recipe(kl=True), steps=0),
-            "no size": trials.prune(f"no size {len(classes)}", factorize=False),
+            "no size": trials.prune(f"no size {len(classes)}", factorize=False, specialize=True),
         }
         for name, model in models.items():
             yield {**task, "recipe": name, **trials.score(model), "widths": " ".join(map(str, widths(model).values()))}
