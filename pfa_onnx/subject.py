@@ -18,6 +18,7 @@ from pfa_onnx.walk import Stages
 
 BATCH_BYTES = 2**27  # all layers' inputs together
 LARGEST_CPU_BATCH = 16
+CACHE_BYTES = 2**18  # a batch may be larger if it stays this small, as calls then cost more than arithmetic
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +107,11 @@ class Subject:
     def batch_size(self) -> int:
         per_sample = sum(4 * self.positions(layer.input, 1) for layer in self.layers.values())
         fitting = min(BATCH_BYTES, self.memory // 8) / max(per_sample, 1)
-        wanted = min(fitting, LARGEST_CPU_BATCH) if self.runtime.device == "cpu" else 4 * fitting
+        wanted = (
+            min(fitting, max(LARGEST_CPU_BATCH, CACHE_BYTES / max(per_sample, 1)))
+            if self.runtime.device == "cpu"
+            else 4 * fitting
+        )
         return int(np.clip(2 ** np.round(np.log2(wanted)), 1, self.largest_batch))
 
     def batches(self, samples: Samples) -> list[Batch]:

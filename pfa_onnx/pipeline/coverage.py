@@ -15,6 +15,7 @@ from pfa_onnx.subject import Subject
 
 # A small model gets as many augmented samples as these pay for: its dense layers have only one row a sample to fit on.
 CHEAP_MACS, CHEAP_VALUES, MOST_AUGMENTED = 2e10, 2**23, 4096
+ROWS_PER_INPUT = 32
 FEWEST_AUGMENTED = 128
 MOST_PARENTS = 1024
 WORTH_FILLING = 0.15  # the share of the task that must be lacking before a large model gets any
@@ -28,7 +29,9 @@ def augmented(subject: Subject, fit: Samples, held_out: Samples) -> tuple[Sample
     lacking = max((each.mean() for each in shares), default=0)
     macs = real_costs(subject.graph, subject.traced_samples).macs
     values = sum(subject.positions(name, 1) for name in subject.graph.inputs)
-    count = min(CHEAP_MACS / max(macs, 1), CHEAP_VALUES / values, MOST_AUGMENTED)
+    layers = subject.layers.values()
+    useful = max([len(fit), *(ROWS_PER_INPUT * each.patch_width / subject.rows_per_sample(each) for each in layers)])
+    count = min(CHEAP_MACS / max(macs, 1), CHEAP_VALUES / values, MOST_AUGMENTED, max(useful, 2 * FEWEST_AUGMENTED))
     if lacking >= WORTH_FILLING or subject.feedback:
         count = max(count, FEWEST_AUGMENTED, min(len(fit), MOST_PARENTS) * min(1, 2 * lacking))
     elif count < len(fit) / 2:

@@ -19,6 +19,7 @@ from pfa_onnx.errors import BadInput
 from pfa_onnx.samples.inputs import Shape, spell
 
 PIECE_BYTES = 4 * 2**20  # read at a time; small enough to stay in the processor's cache
+BYTES_PER_READ = 2**15  # copying this much costs no more than a further call
 
 Convert = Callable[[np.ndarray], np.ndarray]
 
@@ -107,6 +108,10 @@ class Block:
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         rows = np.zeros_like(rows) if self.repeated else rows
+        if len(rows) > 1 and (span := int(np.ptp(rows)) + 1) * self.row_bytes <= len(rows) * BYTES_PER_READ:
+            stored = np.empty((span, *self.shape), self.dtype)
+            self.file.read_into(stored, self.offset + int(rows.min()) * self.row_bytes)
+            return self.convert(stored[rows - rows.min()])
         stored = np.empty((len(rows), *self.shape), self.dtype)
         for start, stop in runs(rows - np.arange(len(rows))):
             self.file.read_into(stored[start:stop], self.offset + int(rows[start]) * self.row_bytes)

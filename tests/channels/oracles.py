@@ -104,7 +104,9 @@ def assert_sizes_as_told(found: Found, kept: Kept, after: Graph) -> None:
 def assert_twins_are_removed(planted: Model, data: list[Feed], unseen: Feed, macs: float = 0.8) -> Report:
     """Oracle two: the whole pipeline meets the budget, and the outputs stay within 2%."""
     with patch("pfa_onnx.pipeline.timing.latencies", return_value=[1.0, 1.0]):  # most of a small run
-        model, report = prune(planted.proto, data, macs=macs, factorize=False, round_to=1, threads=1, device="cpu")
+        model, report = prune(
+            planted.proto, data, macs=macs, factorize=False, round_to=1, threads=1, device="cpu", specialize=True
+        )
     assert report.after.macs <= macs * report.before.macs
     assert_same(outputs(load(model), [unseen]), outputs(planted, [unseen]), 0.02)
     return report

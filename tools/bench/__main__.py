@@ -5,11 +5,12 @@
   tools/benchmark run CASE ... -- OPTIONS    measure one request, such as: run resnet56 -- --macs 0.5
   tools/benchmark show [SUITE ...]           print the latest stored results
   tools/benchmark paper [NAME ...] [--toy]   repeat the paper's experiments: vgg16, ablation, adaptation, int8
-  tools/benchmark plot [NAME ...]            draw docs/accuracy.png and docs/guard.png from the stored results
+  tools/benchmark plot [NAME ...]            draw docs/NAME.png from them: accuracy, guard
   tools/benchmark layers                     time single layers, and fit the planner's rules for time
   tools/benchmark steps                      time a training step from the ONNX file against one written in torch
 
-A zoo file is the case zoo/NAME, and a small task is task/NAME/SEED. A pass is the time that the original takes over the calibration set.
+A zoo file is the case zoo/NAME, and a small task is task/NAME/SEED.
+A pass is the time that the original takes over the calibration set.
 Everything is kept under $XDG_CACHE_HOME/pfa-onnx. The data folder is ../shared, or else $PFA_SHARED.
 """
 
