@@ -125,9 +125,8 @@ def _map_kinds(output: str, rows: np.ndarray) -> list[str]:
     if _named(output) == "classes":
         return ["classes"]
     two_sided = np.hstack([np.zeros_like(rows), rows]) if rows.shape[1] == 1 else rows
-    return ["classes"] * (_decided(two_sided) and rows.min() < RARE_LOGIT and not _move_together(two_sided)) + [
-        "values"
-    ]
+    logits = _decided(two_sided) and rows.min() < RARE_LOGIT and (rows.shape[1] == 1 or not _move_together(rows))
+    return ["classes", "values"] if logits else ["values"]
 
 
 def _listed_kinds(output: str, rows: np.ndarray, from_layer: bool, pooled: bool) -> list[str]:

@@ -3,9 +3,8 @@
 import os
 import re
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -129,11 +128,8 @@ class Runtime:
 
     def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`function` over `items` on the workers, in order, never more than a few results ahead."""
+        if self.threads == 1:
+            yield from map(function, items)
+            return
         with ThreadPoolExecutor(self.workers) as pool:
-            pending: deque[Future[R]] = deque()
-            for item in items:
-                pending.append(pool.submit(function, item))
-                if len(pending) > self.workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            yield from pool.map(function, items, buffersize=self.workers + 1)

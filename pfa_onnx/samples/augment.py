@@ -57,45 +57,46 @@ def _changed(
     own, second, third = (column.read(each) for each in (rows, *others))
     if own.dtype.kind != "f" and slot.channel_axis is None:
         return np.where(_swappable(table, own, rows, others[0], random), second, own)
-    changed = own.astype(np.float32)
-    for index, (other, third_one) in enumerate(zip(second.astype(np.float32), third)):
-        if slot.channel_axis is not None:
-            changed[index], other = (_moved(each, slot.channel_axis, random) for each in (changed[index], other))
-        changed[index] = _mixed(changed[index], other, other - third_one, slot.channel_axis, random)
-    return changed.clip(*ends).astype(own.dtype)
+    dtype, channels = own.dtype, None if slot.channel_axis is None else 1 + slot.channel_axis
+    difference = np.subtract(second, third, dtype=np.float32)  # it has every value's own scale, whatever its unit
+    if channels is not None:
+        own, second = (_moved(each, channels, random) for each in (own, second))
+    way = random.integers(4, size=len(own))
+    amount = random.random((len(own), *[1] * (own.ndim - 1)), np.float32)
+    changed, (blended, shifted, noisy, spliced) = own.astype(np.float32), (way == each for each in range(4))
+    changed[blended] += 0.5 * amount[blended] * (second[blended] - changed[blended])
+    changed[shifted] += 0.7 * amount[shifted] * difference[shifted]
+    noise = random.standard_normal(changed[noisy].shape, np.float32) * difference[noisy]
+    changed[noisy] += (0.7 if channels is None else 0.2) * amount[noisy] * noise
+    changed[spliced] = np.where(_patches(own[spliced].shape, channels, random), second[spliced], changed[spliced])
+    return changed.clip(*ends).astype(dtype)
 
 
-def _mixed(
-    own: np.ndarray, other: np.ndarray, difference: np.ndarray, channel_axis: int | None, random: np.random.Generator
-) -> np.ndarray:
-    """The `difference` of two samples has every value's own scale, whatever its unit."""
-    match random.integers(4):
-        case 0:
-            return own + random.uniform(0, 0.5) * (other - own)
-        case 1:
-            return own + random.uniform(0, 0.7) * difference
-        case 2:
-            strength = random.uniform(0, 0.7 if channel_axis is None else 0.2)
-            return own + strength * difference * random.standard_normal(own.shape, np.float32)
-    if own.ndim < 2:
-        return np.where(random.random(own.shape) < random.uniform(0.1, 0.5), other, own)
-    ends = (np.sort(random.integers(size + 1, size=2)) for size in own.shape)
-    block = tuple(slice(None) if axis == channel_axis else slice(*each) for axis, each in enumerate(ends))
-    own[block] = other[block]
-    return own
+def _patches(shape: tuple[int, ...], channels: int | None, random: np.random.Generator) -> np.ndarray:
+    """A mask for each sample: of a vector, scattered values; of anything else, one block."""
+    if len(shape) <= 2:
+        return random.random(shape) < random.uniform(0.1, 0.5, (shape[0], *[1] * (len(shape) - 1)))
+    inside = np.ones((), bool)
+    for axis in set(range(1, len(shape))) - {channels}:
+        low, high = np.sort(random.integers(shape[axis] + 1, size=(2, shape[0], 1)), axis=0)
+        along = (low <= np.arange(shape[axis])) & (np.arange(shape[axis]) < high)
+        inside = inside & np.expand_dims(along, [each for each in range(1, len(shape)) if each != axis])
+    return inside
 
 
-def _moved(image: np.ndarray, channel_axis: int, random: np.random.Generator) -> np.ndarray:
+def _moved(images: np.ndarray, channels: int, random: np.random.Generator) -> np.ndarray:
     """Mirrored, turned, stretched and shifted at random. What comes in from outside repeats the edge."""
-    sides = [axis for axis in range(3) if axis != channel_axis]
-    if image.shape[sides[0]] == image.shape[sides[1]] and random.random() < 0.25:
-        image = image.swapaxes(*sides)
+    count, sides = len(images), [axis for axis in (1, 2, 3) if axis != channels]
+    moved, places = np.empty_like(images), []
     for axis, mirrored in zip(sides, (0.1, 0.5)):
-        size, step = image.shape[axis], ZOOM ** random.triangular(-1, 0, 1) * (-1 if random.random() < mirrored else 1)
-        centre = (size - 1) / 2
-        places = centre + size * random.triangular(-0.15, 0, 0.15) + step * (np.arange(size) - centre)
-        image = image.take(places.round().astype(int), axis, mode="clip")
-    return image
+        size, (stretch, shift) = images.shape[axis], random.triangular(-1, 0, 1, (2, count, 1))
+        step, centre = ZOOM**stretch * np.where(random.random((count, 1)) < mirrored, -1, 1), (size - 1) / 2
+        places.append((centre + 0.15 * size * shift + step * (np.arange(size) - centre)).round().astype(int))
+    turned = (random.random(count) < 0.25) & (images.shape[sides[0]] == images.shape[sides[1]])
+    for index, (image, down, across) in enumerate(zip(images, *places)):
+        image = image.take(down, sides[0] - 1, mode="clip").take(across, sides[1] - 1, mode="clip")
+        moved[index] = image.swapaxes(sides[0] - 1, sides[1] - 1) if turned[index] else image
+    return moved
 
 
 def _swappable(

@@ -33,4 +33,4 @@ def test_running_out_of_memory_at_any_stage_is_a_message(monkeypatch, stage):
 
     monkeypatch.setattr(f"pfa_onnx.pipeline.{stage}", fail)
     with pytest.raises(BadInput, match="Out of memory"):
-        prune(cnn(), images(), energy=0.9)
+        prune(cnn(), images(), energy=0.9, specialize=True)
