@@ -58,7 +58,8 @@ def guarded(study: Study) -> Trial:
         found = study.trial(sizes)
         return found, found.strain
 
-    return plan.guard(sizes_within, trial, allowed, UNDER_KL if options.kl else FOR_THE_SMALLEST) or study.trial({})
+    effort = UNDER_KL if options.kl else FOR_THE_SMALLEST
+    return plan.guard(sizes_within, trial, allowed, effort, planner.blame) or study.trial({})
 
 
 def _recipe_sizes(study: Study) -> Sizes:

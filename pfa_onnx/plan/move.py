@@ -27,9 +27,20 @@ class Move:
     local: np.ndarray  # by step: the share of variance that the nearest layers lose
     branch: Key | None = None  # whose removal would take this place with it
     probed: dict[int, float] = field(default_factory=dict)  # step -> share of the heads' variance lost
+    blamed: dict[int, float] = field(default_factory=dict)  # step -> what a trial lost beyond the probes, from there on
+
+    def step_of(self, sizes: Sizes) -> int:
+        return int(np.flatnonzero(self.sizes == sizes[self.key])[0]) if self.key in sizes else 0
 
     def errors(self) -> np.ndarray:
-        """By step: the local error, scaled to pass through the probes."""
+        """By step."""
+        return (
+            self._through_probes()
+            + np.bincount([*self.blamed, 0], [*self.blamed.values(), 0], len(self.sizes)).cumsum()
+        )
+
+    def _through_probes(self) -> np.ndarray:
+        """The local error, scaled to pass through the probes."""
         if not self.probed:
             return self.local
         compounding = BRANCHES_COMPOUND if self.key[0] == BRANCH else 1

@@ -45,12 +45,19 @@ class Planner:
         """Probe the moves at these sizes, and the whole ones at their first steps."""
         steps = {}
         for key, move in self.moves.items():
-            chosen = int(np.flatnonzero(move.sizes == sizes[key])[0]) if key in sizes else 0
-            if (step := move.step_to_probe(chosen)) is not None and not (move.probed and move.branch in sizes):
+            if (step := move.step_to_probe(move.step_of(sizes))) is not None and not (
+                move.probed and move.branch in sizes
+            ):
                 steps[key] = step
         errors = probe({key: int(self.moves[key].sizes[step]) for key, step in steps.items()})
         for key, step in steps.items():
             self.moves[key].probed[step] = errors[key]
+
+    def blame(self, held: Sizes, failed: Sizes, error: float) -> None:
+        """Share out an `error` that no probe foresaw between the moves that went further in a failed trial."""
+        further = [move for move in self.moves.values() if move.step_of(failed) > move.step_of(held)]
+        for move in further:
+            move.blamed[move.step_of(held) + 1] = error / len(further)
 
 
 class _Plan:

@@ -22,10 +22,12 @@ FEWEST_POSITIONS = 64  # a class with fewer in all samples is too small for its 
 
 def answers_lost(rows: Rows, values: np.ndarray) -> Iterator[np.ndarray]:
     """For each row, from 0 to 1: softened, and then about as sure as the original is, if that is surer."""
-    own = min(_mean_margin(rows.values, rows.weight), SUREST_MARGIN)
-    for margin in [ANSWER_MARGIN] + [own] * (own > ANSWER_MARGIN):
-        before, after = (_softened(each, margin, rows.weight) for each in (rows.values, values))
-        yield _distance(before, after) + _lean(rows, before, after)
+    before, after = (_softened(each, ANSWER_MARGIN, rows.weight) for each in (rows.values, values))
+    yield _distance(before, after) + _lean(rows, before, after)
+    if (own := min(_mean_margin(rows.values, rows.weight), SUREST_MARGIN)) > ANSWER_MARGIN:
+        # Were its confidence right, the accuracy lost at a border would be a little under the Brier score lost.
+        before, after = (_softened(each, own, rows.weight) for each in (rows.values, values))
+        yield np.minimum(1, np.square(before - after).sum(1)) + _lean(rows, before, after)
 
 
 def _lean(rows: Rows, before: np.ndarray, after: np.ndarray) -> np.ndarray | float:

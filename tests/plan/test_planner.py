@@ -52,3 +52,17 @@ def test_the_guard_gives_a_trial_that_held(steepness, power, effort, least):
 def test_the_guard_gives_nothing_if_no_trial_holds():
     effort = Effort(3, 0.85, 0.6)
     assert guard(lambda allowed: ({"error": allowed}, allowed), lambda sizes: ("cut", np.nan), 1, effort) is None
+
+
+def test_the_guard_goes_round_a_move_that_its_probes_misjudged():
+    keys = [(UNITS, name) for name in "abcdef"]
+    moves = [Move(key, SIZES, np.arange(8.0) ** 2 * (1 + number / 50)) for number, key in enumerate(keys)]
+    costs = CostModel([Term("", np.ones(5), (Axis(8, ((key, 8, 1),)),), None) for key in keys], TARGETS["onnxruntime"])
+
+    def trial(sizes):
+        error = sum(move.local[move.step_of(sizes)] for move in moves)
+        return sizes, error / 45 + 5 * (sizes.get(keys[0], 8) <= 5)
+
+    planner = Planner(moves, costs, MACS)
+    found = [guard(planner.within_error, trial, 26, Effort(5, 0.93, 0.85), blame) for blame in (None, planner.blame)]
+    assert trial(found[0])[1] < 0.7 < trial(found[1])[1] <= 1
