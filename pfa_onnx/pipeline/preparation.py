@@ -15,7 +15,15 @@ from pfa_onnx.options import Options
 from pfa_onnx.pipeline.coverage import augmented, rescaled
 from pfa_onnx.pipeline.trimming import trimmable_inputs
 from pfa_onnx.progress import Progress
-from pfa_onnx.quality import Scalings, against_guesses, check_labels, check_scaling, find_feedback, find_heads
+from pfa_onnx.quality import (
+    Scalings,
+    against_guesses,
+    as_classifier,
+    check_labels,
+    check_scaling,
+    find_feedback,
+    find_heads,
+)
 from pfa_onnx.runtime import RunError, Runtime
 from pfa_onnx.samples import (
     Samples,
@@ -66,7 +74,8 @@ def prepare(model: Model, data: Any, options: Options, runtime: Runtime) -> tupl
         whole = examine(model, given, options, runtime)
         model = keep_classes(whole.graph, list(whole.layers.values()), whole.heads, classes)
         check_labels(given if measured is None else measured, whole.graph, whole.heads)
-        options = replace(options, outputs={head.output: "classes" for head in whole.heads} | dict(options.outputs))
+        narrowed = {head.output: "classes" for head in whole.heads if head.kind == "classes"}
+        options = replace(options, outputs=narrowed | dict(options.outputs))
         samples, measured = of_classes(given, classes), None if measured is None else of_classes(measured, classes)
     check_variety(samples)
     if measured is None:
@@ -136,9 +145,8 @@ def examine(model: Model, samples: Samples, options: Options, runtime: Runtime) 
     feeds = (batch.feed() for batch in samples[:TRACE_CANDIDATES].batches(4))
     feedback = find_feedback(graph, runtime)
     heads = find_heads(graph, layers, feeds, runtime, options.outputs, feedback.values())
-    if options.labels is not None or options.classes is not None:  # these settle a doubt: it is a classifier
-        scores = {head.tensor for head in heads if head.kind == "classes"}
-        heads = [head for head in heads if head.kind == "classes" or head.tensor not in scores]
+    if options.labels is not None or options.classes is not None:
+        heads = as_classifier(heads)
     return Subject(
         graph,
         first.width,

@@ -12,7 +12,7 @@ from pfa_onnx.pipeline.obstacles import locked_work, uncounted_work
 from pfa_onnx.pipeline.reasons import why_unchanged, why_whole
 from pfa_onnx.pipeline.study import Study, Trial
 from pfa_onnx.plan import MACS, PADDED_MACS, UNITS, sizes_of
-from pfa_onnx.quality import output_kinds
+from pfa_onnx.quality import in_doubt, output_kinds
 from pfa_onnx.recipe import Costs, Recipe
 from pfa_onnx.report import DropReport, EnergyStep, LayerReport, Report, is_page
 
@@ -90,6 +90,11 @@ def _notes(study: Study, name: str) -> list[str]:
         notes.append(
             "Real accuracy was not measured. With real samples the guard can measure it, and cut more: "
             f"pfa-onnx {shlex.quote(name)} --data samples.npz --kl"
+        )
+    if not study.evidence.synthetic and (doubtful := in_doubt(study.subject.heads)):
+        notes.append(
+            f"The output {doubtful[0]} may hold plain values, so it was held to that too. "
+            f"Naming its kind, with --output {doubtful[0]}=KIND, can give a deeper cut."
         )
     if (classes := study.options.classes) is not None:
         notes.append(f"The output now holds these classes, in this order: {', '.join(map(str, classes))}.")

@@ -4,7 +4,7 @@ from pfa_onnx.quality.balance import classes_of
 from pfa_onnx.quality.detectors import scores
 from pfa_onnx.quality.focus import Focus, find_focus
 from pfa_onnx.quality.guesses import against_guesses
-from pfa_onnx.quality.head import KINDS, MOST_QUANTITIES, Head, in_order, output_kinds
+from pfa_onnx.quality.head import KINDS, MOST_QUANTITIES, Head, as_classifier, in_doubt, in_order, output_kinds
 from pfa_onnx.quality.heads import find_heads
 from pfa_onnx.quality.reference import Drop, Reference, worst_of
 from pfa_onnx.quality.scaling import Scalings, check_scaling
@@ -24,12 +24,14 @@ __all__ = [
     "Reference",
     "Scalings",
     "against_guesses",
+    "as_classifier",
     "check_labels",
     "check_scaling",
     "classes_of",
     "find_feedback",
     "find_focus",
     "find_heads",
+    "in_doubt",
     "in_order",
     "last_layers",
     "output_kinds",

@@ -66,6 +66,22 @@ def output_kinds(outputs: Sequence[str], heads: Sequence[Head]) -> dict[str, str
     return {output: kinds.get(output, "ignore") for output in outputs}
 
 
+def in_doubt(heads: Sequence[Head]) -> list[str]:
+    """The outputs that are held to be values as well as something else."""
+    values = {head.output for head in heads if head.kind == "values"}
+    return list(dict.fromkeys(head.output for head in heads if head.kind != "values" and head.output in values))
+
+
+def as_classifier(heads: Sequence[Head]) -> list[Head]:
+    """For a user who has said that the model classifies. One doubtful output does so, if no other surely does."""
+    doubtful = in_doubt(heads)
+    classes = [head.output for head in heads if head.kind == "classes"]
+    chosen = classes[:1] if set(classes) <= set(doubtful) else []
+    return [
+        head for head in heads if head.output not in doubtful or (head.kind == "classes") == (head.output in chosen)
+    ]
+
+
 def channels_last(array: np.ndarray, axis: int) -> np.ndarray:
     """A view with at least one axis of positions, then the channels."""
     return np.atleast_2d(array[..., None] if axis >= array.ndim else np.moveaxis(array, axis, -1))

@@ -69,6 +69,10 @@ def heads_at(
         if each == "classes":
             use, blank = _use_of_classes(rows, vector, value.ndim == 3, reads_tokens, end.squash is None)
             head = replace(head, use=use, blank=blank, probabilities=probabilities)
+        elif each == "values" and end.squash == "sigmoid" and end.squashed not in graph.hidden:
+            # These are used as they come out. But a rare label shows more in its logit, as it is seldom on.
+            labels = vector and "classes" in kinds and rows.shape[1] <= MOST_QUANTITIES
+            head = head if labels else replace(head, tensor=str(end.squashed))
         elif each == "embedding" and not vector and value.ndim == 3 and axis == 2 and reads_tokens:
             head = replace(head, use="sentences")
         elif each == "embedding" and not vector and kind is None:  # a decoder or a dense head may read every position
@@ -112,7 +116,7 @@ def _sigmoid_kinds(rows: np.ndarray, vector: bool) -> list[str]:
     """A Sigmoid gives one class's probability, several labels at once, scores that are mostly near zero, or values."""
     rare = np.median(rows) < RARE_LOGIT
     if not vector:
-        return ["detections" if rare else "values"]
+        return ["detections"] * bool(rare) + ["values"]
     return ["classes"] if rows.shape[1] == 1 else ["classes"] * bool(rare) + ["values"]
 
 
@@ -133,7 +137,7 @@ def _listed_kinds(output: str, rows: np.ndarray, from_layer: bool, pooled: bool)
     """Of an output that ends in no Softmax or Sigmoid, and has a row for each sample or step."""
     width = rows.shape[1]
     if named := _named(output):
-        return [named]
+        return [named, "values"] if named == "embedding" and width < NARROWEST_EMBEDDING else [named]
     if width == 1 or _move_together(rows):
         return ["values"]
     # Embeddings come in round widths, which a number of classes seldom is.
@@ -148,7 +152,7 @@ def _listed_kinds(output: str, rows: np.ndarray, from_layer: bool, pooled: bool)
     if from_layer and (rows > 0).all():  # coordinates and sizes are positive; logits are not
         return ["values"]
     unshared = width * rows.mean(1).var() < UNSHARED * rows.var(0).mean()
-    sure = (width > MOST_QUANTITIES and _one_stands_out(rows)) or (_decided(rows) and unshared)
+    sure = _one_stands_out(rows) and (width > MOST_QUANTITIES or (_decided(rows) and unshared))
     return ["classes"] if sure else ["classes", "values"]
 
 

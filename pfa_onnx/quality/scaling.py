@@ -53,6 +53,9 @@ def check_scaling(
     if first is not None:
         watched = [head for head in in_order(heads) if head.pool == first.pool]
         better = _clearly_better(graph.model, watched, batches, runtime, list(feeds))
+        if better and first.kind == "detections":  # rightly scaled frames with nothing in them look the same
+            found = f"The model detects little in these samples, and more when scaled as --preprocess {better} does."
+            return Scalings((better,), f"{found} Check the scaling, or give samples with more to detect.")
         return _warned(better, "the model answers more clearly") if better else Scalings()
     best = max(gains, key=gains.__getitem__)
     plausible = tuple(name for name, gain in gains.items() if gain > MORE_USUAL)

@@ -12,7 +12,11 @@ from pfa_onnx.samples import Batch, Samples
 
 STEPS = 48
 STREAMS = 16
-STATE = re.compile(r"state|hidden|cache|past|mem|carry|prev|cell|^(r\d|[hc]\d*)(_?in?)?$", re.IGNORECASE)
+STATE = re.compile(
+    r"state|hidden|cache|mem|carry|prev|cell|^(r\d|[hc]\d*)(_?in?)?$"
+    r"|past(?!_(values|time|obs|target|feat))",  # a forecaster's past is its data
+    re.IGNORECASE,
+)
 DIRECTION = re.compile(r"present|past_key_values|past|new|next|prev|out(put)?|in(put)?|[\W_]", re.IGNORECASE)
 RESEMBLES = 0.5  # correlation
 
@@ -22,7 +26,8 @@ type Feedback = Mapping[str, str]  # an input, and the output that it gets on th
 def find_feedback(graph: Graph, runtime: Runtime) -> Feedback:
     """An output is fed back if it has an input's shape, and that input is named as a state, is zero, or resembles it.
 
-    A cache may grow along one axis. At least one input stays the caller's.
+    A model's only output is its answer, unless the input is called a state. A cache may grow along one axis.
+    At least one input stays the caller's.
     """
     if len(graph.inputs) < 2:
         return {}
@@ -39,7 +44,8 @@ def find_feedback(graph: Graph, runtime: Runtime) -> Feedback:
     feedback: dict[str, str] = {}
     for name, output in sorted(pairs, key=lambda pair: (not STATE.search(pair[0]), -_likeness(*pair))):
         free = name not in feedback and output not in feedback.values() and len(feedback) < len(graph.inputs) - 1
-        if free and (STATE.search(name) or (len(graph.outputs) > 1 and _resembles(feed[name], found[output]))):
+        likely = len(graph.outputs) > 1 and (STATE.search(name) or _resembles(feed[name], found[output]))
+        if free and (likely or "state" in name.lower()):
             feedback[name] = output
     return feedback
 

@@ -24,6 +24,7 @@ class End:
     tensor: str
     squash: str | None = None
     axis: int | None = None  # that a Softmax acts on
+    squashed: str | None = None  # the result of that Softmax or Sigmoid
 
 
 def reordered(graph: Graph, layers: Iterable[Layer]) -> set[str]:
@@ -52,7 +53,7 @@ def find_end(graph: Graph, output: str) -> End | None:
         if not operands:
             break
         if node.op_type in SQUASHES and is_float(graph, operands[0]) and operands[0] not in graph.hidden:
-            end = End(operands[0], SQUASHES[node.op_type], _squashed_axis(graph, node))
+            end = End(operands[0], SQUASHES[node.op_type], _squashed_axis(graph, node), name)
         elif is_float(graph, name) and node.op_type not in RESHAPES:
             break
         name = operands[0]

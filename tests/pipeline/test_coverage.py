@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from pfa_onnx import Recipe
-from pfa_onnx.graph import load
+from pfa_onnx.graph import load, trace
+from pfa_onnx.quality import find_feedback
 from tests.pipeline.models import answers, parameters, prune, twinned, variance_lost
 from tests.quality.models import normal
-from tests.support import parse, run
+from tests.support import RUNTIME, parse, run
 
 
 def test_classes_that_the_samples_lack_are_kept_unless_asked_to_specialize():
@@ -89,3 +90,31 @@ def test_twins_before_a_flatten_go_for_nothing_with_fewer_rows_than_inputs(count
     original = parse(text, {"up": twinned(16, 3, 3, 3), "down": normal(10, 400)}).proto
     model, _ = prune(original, normal(count, 3, 7, 7), recipe=Recipe({"a:0": 8}), specialize=True)
     assert variance_lost(original, model, normal(64, 3, 7, 7, seed=5)) < 1e-5
+
+
+def test_labels_go_to_the_output_that_surely_holds_classes():
+    text = """g (float[N, 8] x) => (float[N, 3] offset, float[N, 5] logits) {
+        a = MatMul(x, up) r = Relu(a) offset = MatMul(r, one) logits = MatMul(r, other) }"""
+    model = parse(text, {"up": twinned(32, 8).T.copy(), "one": normal(32, 3), "other": normal(32, 5, seed=1)})
+    samples = normal(128, 8, seed=3)
+    report = prune(model.proto, samples, macs=0.6, labels=run(model, {"x": samples})["logits"].argmax(1)).report
+    assert report.outputs == {"offset": "values", "logits": "classes"}
+    assert report.drop.before == pytest.approx(100)
+
+
+def test_a_forecasters_past_is_no_state():
+    text = """g (float[N, 6] past_values, float[N, 2] season) => (float[N, 6] forecast) {
+        both = Concat<axis=1>(past_values, season) forecast = MatMul(both, w) }"""
+    feeds = [{"past_values": normal(2, 6), "season": normal(2, 2)}]
+    assert not find_feedback(trace(parse(text, {"w": (8, 6)}), feeds, RUNTIME), RUNTIME)
+
+
+def test_a_cache_is_fed_back_as_a_sliding_window():
+    text = """g (float[N, 1, 4] x, float[N, T, 4] past_keys) => (float[N, 4] y, float[N, U, 4] present_keys) {
+        a = MatMul(x, up) r = Relu(a) key = MatMul(r, down) present_keys = Concat<axis=1>(past_keys, key)
+        y = ReduceSum<keepdims=0>(past_keys, axis) }"""
+    original = parse(text, {"up": (4, 32), "down": (32, 4), "axis": np.array([1])}).proto
+    data = {"x": normal(128, 1, 4), "past_keys": normal(128, 5, 4, seed=1)}
+    drop = prune(original, data, recipe=Recipe({"a:0": 2}), outputs={"y": "values"}).report.drop
+    assert drop.points > 10  # though no single step changes y
+    assert "streams" in drop.measure

@@ -103,3 +103,19 @@ def test_the_bound_is_seldom_below_the_truth(count):
     bounds = [Loss("", "", np.arange(count), lost, np.ones(count)).interval(np.arange(count))[1] for lost in draws]
     assert np.mean(np.array(bounds) < 1) < 0.08
     assert np.median(bounds) < 1 + 5 / count**0.5
+
+
+@pytest.mark.parametrize("name", ["y", "features"])
+def test_opposed_columns_in_large_units_are_values_whatever_their_name(name):
+    model = dense(f"{name} = Identity(z)", f"float[N, 2] {name}", 2, w=50 * normal(1, 24) * np.float32([[1], [-1]]))
+    assert reference(model, normal(256, 24, seed=4)).drop(changed(model, w=lambda weight: weight / 2)).points > 20
+
+
+@pytest.mark.parametrize("level", [0.03, 0.5], ids=["dark", "grey"])
+def test_a_denoiser_that_ends_in_a_sigmoid_is_judged_after_it(level):
+    text = """g (float[N, 1, 8, 8] x) => (float[N, 1, 8, 8] y) {
+        rest = Sub(one, x) odds = Div(x, rest) logit = Log(odds)
+        fast = Mul(logit, pitch) wave = Sin(fast) work = Mul(wave, gain) z = Add(logit, work) y = Sigmoid(z) }"""
+    model = parse(text, {"one": np.float32(1), "pitch": np.float32(40), "gain": np.float32(0.05)})
+    samples = 1 / (1 + (1 / level - 1) * np.exp(normal(128, 1, 8, 8)))
+    assert 15 < reference(model, samples).drop(changed(model, gain=lambda gain: gain / 2)).points < 35
