@@ -8,15 +8,27 @@ from pfa_onnx.errors import BadInput, CannotMeet, PfaError
 from pfa_onnx.recipe import Costs, Recipe
 
 if TYPE_CHECKING:
-    from pfa_onnx.pipeline import Analysis, Pruned, analyze, prune
+    from pfa_onnx.pipeline import Analysis, Pruned, analyze, prune, prune_sizes
     from pfa_onnx.report import Report
 
-__all__ = ["Analysis", "BadInput", "CannotMeet", "Costs", "PfaError", "Pruned", "Recipe", "Report", "analyze", "prune"]
+__all__ = [
+    "Analysis",
+    "BadInput",
+    "CannotMeet",
+    "Costs",
+    "PfaError",
+    "Pruned",
+    "Recipe",
+    "Report",
+    "analyze",
+    "prune",
+    "prune_sizes",
+]
 
 # numpy and scipy each bring an OpenBLAS whose idle threads would spin on the cores that the others need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
-_HOMES = {"Analysis": "pipeline", "analyze": "pipeline", "Pruned": "pipeline", "prune": "pipeline", "Report": "report"}
+_HOMES = dict.fromkeys(("Analysis", "Pruned", "analyze", "prune", "prune_sizes"), "pipeline") | {"Report": "report"}
 
 
 def __getattr__(name: str) -> Any:

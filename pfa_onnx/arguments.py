@@ -3,7 +3,7 @@
 import argparse
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from pfa_onnx.errors import BadInput
@@ -25,6 +25,17 @@ def _number(text: str) -> float:
         return float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number like 0.5 or 2") from None
+
+
+def _several(convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    """One value, or a list of them with commas between."""
+
+    def read(text: str) -> Any:
+        if re.fullmatch(r"\d+,\d{3}.*|0,\d+\D*", text) and "." not in text:
+            raise argparse.ArgumentTypeError(f"in {text!r}, a comma would part two sizes. Write 0.5, 1500KB or 0.8,0.5")
+        return [convert(part.strip()) for part in text.split(",")] if "," in text else convert(text)
+
+    return read
 
 
 def _whole_numbers(text: str, separator: str, example: str) -> tuple[int, ...]:
@@ -90,17 +101,21 @@ GROUPS = {
             action="append",
         ),
     ],
-    "SIZE (at most one; with none, the smallest model within --max-drop)": [
+    "SIZE (at most one; with none, the smallest model within --max-drop. A list, 0.8,0.5, makes a file of each)": [
         _option("--kl", "let PFA-KL choose each layer's width, within --max-drop"),
-        _option("--energy T", "keep this fraction of each layer's response variance (PFA-En)", type=_number),
-        _option("--macs F", "keep at most this fraction of the multiply-accumulates", type=_number),
-        _option("--params F", "keep at most this fraction of the parameters", type=_number),
-        _option("--size 10MB", "keep at most this many bytes"),
-        _option("--speedup X", "run at least X times faster in onnxruntime on this machine", type=_number),
+        _option("--energy T", "keep this fraction of each layer's response variance (PFA-En)", type=_several(_number)),
+        _option("--macs F", "keep at most this fraction of the multiply-accumulates", type=_several(_number)),
+        _option("--params F", "keep at most this fraction of the parameters", type=_several(_number)),
+        _option("--size 10MB", "keep at most this many bytes", type=_several(str)),
+        _option("--speedup X", "run at least X times faster in onnxruntime on this machine", type=_several(_number)),
         _option("--recipe FILE", "the widths in a report's JSON, edited or not"),
     ],
     "quality": [
-        _option("--max-drop P", f"points that may be lost, or off (default {DEFAULT_MAX_DROP:g} with --kl or no SIZE)"),
+        _option(
+            "--max-drop P",
+            f"points that may be lost, or off (default {DEFAULT_MAX_DROP:g} with --kl or no SIZE)",
+            type=_several(str),
+        ),
         _option("--eval-data PATH", "measure the drop on these, not on a held-out part of --data"),
         _option("--labels PATH", "measure true accuracy: a .npy or text file, or 'folders' for class folders"),
         _option("--metric FILE.py:FN", "your own score: FN(model_path) gives points, higher is better"),

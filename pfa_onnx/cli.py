@@ -1,4 +1,4 @@
-"""The command line: parse, call `prune`, print. Nothing heavy is imported until the arguments are good."""
+"""The command line: parse, prune, print. Nothing heavy is imported until the arguments are good."""
 
 import errno
 import io
@@ -47,15 +47,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(model: str, data: str | None = None, quiet: bool = False, **options: Any) -> None:
-    from pfa_onnx.report import alert, summary
+    from pfa_onnx.report import alert, summary_of_sizes
 
     if not options.get("dry_run"):
         options.setdefault("output", Path(model).parent / f"{Path(model).stem}.pruned.onnx")
-    _, report = pfa_onnx.prune(model, data, progress=not quiet, **options)
+    reports = [report for _, report in pfa_onnx.prune_sizes(model, data, progress=not quiet, **options)]
     if not quiet:
-        print(summary(report))
-    elif message := alert(report):
-        print(message, file=sys.stderr)
+        print(summary_of_sizes(reports))
+    elif alerts := dict.fromkeys(filter(None, map(alert, reports))):
+        print(*alerts, sep="\n", file=sys.stderr)
 
 
 def _fail(message: str, status: int = BadInput.exit_status) -> int:

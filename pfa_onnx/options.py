@@ -14,6 +14,12 @@ from pfa_onnx.recipe import Recipe
 FilePath = str | PathLike[str]
 
 SIZES = ("kl", "energy", "macs", "params", "size", "speedup", "recipe")
+LISTABLE = ("energy", "macs", "params", "size", "speedup", "max_drop")
+MOST_SIZES = 20
+# What an analysis fixes for all of its cuts, and what decides the moves beside their scope.
+OF_THE_SAMPLES = {"eval_data", "labels", "metric", "outputs", "preprocess", "shapes", "classes", "seed"}
+OF_THE_SAMPLES |= {"device", "threads", "memory", "progress"}
+OF_THE_MOVES = ("method", "target", "select", "repair", "round_to")
 CHOICES = {
     "method": ("auto", "paper"),
     "select": ("readers", "l1max", "l1min", "absmax", "absmin", "random"),
@@ -85,19 +91,19 @@ class Options:
         if isinstance(self.classes, Set | Mapping):
             raise BadInput("classes takes a list, as their order becomes that of the outputs.")
         if len(self._sizes) > 1:
-            raise BadInput(f"{' and '.join(map(_flag, self._sizes))} each choose the size. Give only one.")
+            raise BadInput(f"{' and '.join(map(flag, self._sizes))} each choose the size. Give only one.")
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) is not None and value not in choices:
-                raise BadInput(f"{_flag(name)} cannot be {value!r}. Choose from {', '.join(choices)}.")
+                raise BadInput(f"{flag(name)} cannot be {value!r}. Choose from {', '.join(choices)}.")
         for name, example in (("energy", 0.95), ("macs", 0.5), ("params", 0.5)):
             if (value := getattr(self, name)) is not None and not 0 < value <= 1:
                 raise BadInput(
-                    f"{_flag(name)} is the fraction to keep, above 0 and at most 1, not {value:g}. "
-                    f"Try {_flag(name)} {example}."
+                    f"{flag(name)} is the fraction to keep, above 0 and at most 1, not {value:g}. "
+                    f"Try {flag(name)} {example}."
                 )
         for name, least in (("speedup", 1), ("round_to", 1), ("threads", 1), ("finetune", 0), ("seed", 0)):
             if (value := getattr(self, name)) is not None and not least <= value < math.inf:
-                raise BadInput(f"{_flag(name)} must be at least {least}, not {value:g}.")
+                raise BadInput(f"{flag(name)} must be at least {least}, not {value:g}.")
         if self.paper and self.asked in (None, "speedup"):
             raise BadInput("--method paper needs a size: --kl, --energy, --macs, --params, --size or --recipe.")
         _ = self.size_bytes, self.memory_bytes, self.drop_limit  # each checks its text
@@ -117,7 +123,21 @@ class Options:
         if self.asked is None:
             return f"--max-drop {self.drop_limit:g}"
         value = "" if self.asked in ("kl", "recipe") else f" {getattr(self, self.asked)}"
-        return f"{_flag(self.asked)}{value}{' --method paper' * self.paper}"
+        return f"{flag(self.asked)}{value}{' --method paper' * self.paper}"
+
+    @property
+    def size_arguments(self) -> list[str] | None:
+        """What chooses the size and its limit, as words of a command. None for a Recipe that is in no file."""
+        limit = [] if self.max_drop is None else ["--max-drop", _plain(self.max_drop)]
+        if self.asked in (None, "kl"):
+            return ["--kl"] * self.kl + limit
+        value = getattr(self, self.asked)
+        return None if isinstance(value, Recipe) else [flag(self.asked), _plain(value), *limit]
+
+    @property
+    def size_name(self) -> str:
+        """For the files of one size among several, such as macs-0.5."""
+        return "-".join(word.removeprefix("--").replace(" ", "") for word in self.size_arguments or ())
 
     @property
     def paper(self) -> bool:
@@ -154,12 +174,29 @@ class Options:
         return points
 
 
-def _flag(name: str) -> str:
+def each_size(given: dict[str, Any]) -> list[dict[str, Any]]:
+    """The keywords once for each size in their list."""
+    listed = [name for name in LISTABLE if isinstance(given.get(name), list | tuple)]
+    if not listed:
+        return [given]
+    if len(listed) > 1:
+        raise BadInput(f"{' and '.join(map(flag, listed))} each have a list. Give a list to only one of them.")
+    sizes = given[name := listed[0]]
+    if not 1 <= len(set(map(_plain, sizes))) == len(sizes) <= MOST_SIZES:
+        raise BadInput(f"{flag(name)} takes 1 to {MOST_SIZES} sizes, each of them once.")
+    return [given | {name: size} for size in sizes]
+
+
+def _plain(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, Real) else str(value)
+
+
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
 def _bytes(name: str, value: int | str) -> int:
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([kmg]i?)?b?", str(value).strip().lower())
     if not match or (count := int(float(match[1]) * BYTE_UNITS[match[2] or ""])) < 1:
-        raise BadInput(f"{_flag(name)} is a number of bytes, not {value!r}. Write it like 500KB, 10MB or 2GB.")
+        raise BadInput(f"{flag(name)} is a number of bytes, not {value!r}. Write it like 500KB, 10MB or 2GB.")
     return count

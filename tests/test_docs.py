@@ -51,7 +51,7 @@ def test_a_command_runs(arguments, checkout):
     if "finetune" in given:
         pytest.importorskip("torch")
     assert main([*arguments, *["--finetune", "2"] * ("finetune" in given)]) == 0
-    assert Path(given.get("output") or given["model"].replace(".onnx", ".pruned.onnx")).exists()
+    assert list(Path().glob(given.get("output") or given["model"].replace(".onnx", ".pruned*.onnx")))
 
 
 def test_the_api_page_runs(checkout):

@@ -161,7 +161,7 @@ def examine(model: Model, samples: Samples, options: Options, runtime: Runtime) 
     )
 
 
-def _without_data(model: Model, options: Options, runtime: Runtime) -> tuple[Subject, Evidence]:
+def check_data_is_not_needed(options: Options) -> None:
     needing = {
         "--method paper": options.paper,
         f"--{options.asked}": options.asked not in (None, "kl"),
@@ -174,6 +174,10 @@ def _without_data(model: Model, options: Options, runtime: Runtime) -> tuple[Sub
     }
     if flag := next((flag for flag, given in needing.items() if given), None):
         raise BadInput(f"{flag} needs real sample inputs.\n{SAVE_SOME}")
+
+
+def _without_data(model: Model, options: Options, runtime: Runtime) -> tuple[Subject, Evidence]:
+    check_data_is_not_needed(options)
 
     def accepts(feed: Feed) -> bool:
         return _failure(model, feed, runtime) is None

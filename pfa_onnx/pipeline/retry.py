@@ -11,20 +11,21 @@ from pfa_onnx.subject import Subject
 
 def on_the_device[T](subject: Subject, job: Callable[[Subject], T]) -> T:
     """Do `job`, with batches half as large each time the device runs out of memory."""
-    with explaining_failures(subject.runtime):
-        while True:
-            try:
-                return job(subject)
-            except RunError as failure:
-                if not failure.out_of_memory or subject.batch_size == 1:
-                    raise
-            subject = replace(subject, largest_batch=subject.batch_size // 2)
+    while True:
+        try:
+            return job(subject)
+        except RunError as failure:
+            if not failure.out_of_memory or subject.batch_size == 1:
+                raise
+        subject = replace(subject, largest_batch=subject.batch_size // 2)
 
 
 @contextmanager
-def explaining_failures(runtime: Runtime) -> Iterator[None]:
+def running_on(runtime: Runtime) -> Iterator[Runtime]:
+    """Within its threads, and with its failures as messages."""
     try:
-        yield
+        with runtime.limiting_threads():
+            yield runtime
     except RunError as failure:
         if failure.out_of_memory:
             raise BadInput(

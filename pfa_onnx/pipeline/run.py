@@ -1,29 +1,22 @@
-"""The whole job."""
+"""From the caller's keywords to requests, and from their answers to files."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 
 from pfa_onnx import finetune
-from pfa_onnx.errors import CannotMeet
 from pfa_onnx.files import all_or_none
 from pfa_onnx.graph import Model, in_memory, load, save
-from pfa_onnx.moves import find_scope
-from pfa_onnx.options import SIZES, FilePath, Options
-from pfa_onnx.pipeline import replay, sizing
+from pfa_onnx.options import FilePath, Options, each_size
 from pfa_onnx.pipeline.destinations import check_destinations
-from pfa_onnx.pipeline.preparation import prepare, widened
-from pfa_onnx.pipeline.reporting import make_report
-from pfa_onnx.pipeline.retry import explaining_failures, on_the_device
-from pfa_onnx.pipeline.study import Study, Trial
-from pfa_onnx.quality import Invalid, in_order, verify
+from pfa_onnx.pipeline.job import Job
 from pfa_onnx.recipe import Recipe
-from pfa_onnx.report import Report, read_recipe, write_report
-from pfa_onnx.runtime import Runtime, choose_runtime
-from pfa_onnx.samples import Samples, save_samples
-from pfa_onnx.subject import Subject
+from pfa_onnx.report import Report, SizePoint, is_page, read_recipe, write_report
+from pfa_onnx.samples import save_samples
 
 
 class Pruned(NamedTuple):
@@ -37,86 +30,76 @@ def prune(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> 
     The keywords are the command line's options, listed in `Options`: `prune(model, data, macs=0.5)`. Nothing is written
     without `output` or `reports`. Raises BadInput or CannotMeet.
     """
-    if data is None and all(given.get(size) is None for size in SIZES if size != "kl"):
-        given |= {"kl": True}
-    started, options = time.perf_counter(), Options(**given)
+    return _from_the_start(model, data, [given])[0]
+
+
+def prune_sizes(model: FilePath | onnx.ModelProto, data: Any = None, **given: Any) -> list[Pruned]:
+    """As `prune`, for each of a list of sizes: `prune_sizes(model, data, macs=[0.8, 0.5])`."""
+    return _from_the_start(model, data, each_size(given))
+
+
+def _from_the_start(model: FilePath | onnx.ModelProto, data: Any, sizes: Sequence[dict[str, Any]]) -> list[Pruned]:
+    started, requests = time.perf_counter(), [request(given, data) for given in sizes]
+    original = load(model)
+    return deliver(original, data, requests, lambda: Job(original, data, requests[0]), started)
+
+
+def request(given: dict[str, Any], data: Any) -> Options:
+    options = Options(**given)
+    if data is None and options.asked is None:
+        options = replace(options, kl=True)
     if options.finetune:
         finetune.require()
-    original = load(model)
-    check_destinations(original, data, options)
-    if options.recipe is not None and not isinstance(options.recipe, Recipe):
-        options = replace(options, recipe=read_recipe(options.recipe))
-    runtime = choose_runtime(options.device, options.threads)
-    with runtime.limiting_threads(), explaining_failures(runtime):
-        result, report, samples = _pruned(original, data, options, runtime)
+    return options
+
+
+def deliver(
+    original: Model, data: Any, requests: Sequence[Options], start: Callable[[], Job], started: float
+) -> list[Pruned]:
+    """Check where the files go, `start` the job, answer every request, and write all the files or none."""
+    if len(requests) > 1:
+        requests = [_with_own_files(options, first=options is requests[0]) for options in requests]
+    for options in requests:
+        check_destinations(original, data, options)
+    complete = [_with_recipe_read(options) for options in requests]
+    job = start()
+    answers = [job.answer(options) for options in complete]
 
     with all_or_none():
-        if options.save_samples is not None:
-            save_samples(samples, options.save_samples)
-        if options.output is not None and not options.dry_run:
-            result = save(result, options.output)
-            report = replace(report, output=str(options.output))
-        report = replace(report, seconds=time.perf_counter() - started)
-        for path in options.reports:
-            write_report(report, path)
-        return Pruned(in_memory(result) if report.output is None else result.proto, report)
+        if (path := requests[0].save_samples) is not None:
+            save_samples(job.evidence.all, path)
+        saved = [_saved(options, *answer) for options, answer in zip(requests, answers)]
+        curve = [_point(options, report) for options, (_, report) in zip(requests, saved)]
+        seconds = time.perf_counter() - started
+        results = [Pruned(proto, replace(report, curve=curve, seconds=seconds)) for proto, report in saved]
+        for options, (_, report) in zip(requests, results):
+            for path in options.reports:
+                write_report(report, path)
+    return results
 
 
-def _pruned(original: Model, data: Any, options: Options, runtime: Runtime) -> tuple[Model, Report, Samples]:
-    subject, evidence = prepare(original, data, options, runtime)
-    scope = find_scope(subject, options, evidence.synthetic)
-    if isinstance(options.recipe, Recipe):
-        recipe, scope = replay.fitted(options.recipe, subject, scope)
-        options = replace(options, recipe=recipe)
+def _with_own_files(options: Options, first: bool) -> Options:
+    """Each size has its model and its JSON. There is one page, which shows them all, and the first in detail."""
 
-    def search(subject: Subject) -> tuple[Study, Trial]:
-        study = Study(subject, widened(subject, evidence, options.specializes), scope, options)
-        return study, sizing.answer(study)
+    def named(path: FilePath) -> Path:
+        return Path(path).with_stem(f"{Path(path).stem}.{options.size_name}")
 
-    study, trial = on_the_device(subject, search)
-    trial, notes = _finished(study, trial)
-    _verify(subject, trial.model)
-    return trial.model, make_report(original, study, trial, notes), evidence.all
+    reports = [path if is_page(path) else named(path) for path in options.reports if first or not is_page(path)]
+    return replace(options, output=options.output and named(options.output), reports=reports)
 
 
-def _finished(study: Study, trial: Trial) -> tuple[Trial, list[str]]:
-    """The trial fine-tuned and held to --max-drop, with the notes that say what became of it."""
-    tuned, notes, interrupted = _fine_tuned(study, trial) if study.options.finetune else (trial, [], False)
-    if (final := sizing.within_limit(study, tuned, interrupted)) is not tuned:
-        notes = ["The plan for this size lost too much, so this is the smallest model found within --max-drop."]
-        notes += ["It is not fine-tuned."] * bool(study.options.finetune)
-    return final, notes
+def _with_recipe_read(options: Options) -> Options:
+    if options.recipe is None or isinstance(options.recipe, Recipe):
+        return options
+    return replace(options, recipe=read_recipe(options.recipe))
 
 
-def _fine_tuned(study: Study, trial: Trial) -> tuple[Trial, list[str], bool]:
-    """With the notes, and whether Ctrl-C ended the training."""
-    subject, options = study.subject, study.options
-    if trial.model is subject.graph.model:
-        return trial, ["Nothing was fine-tuned, as nothing was cut."], False
-    if not (heads := in_order(subject.heads)):
-        return trial, ["Nothing was fine-tuned, as the model sorts its answers, so that they do not pair up."], False
-    cut, sets = study.traced(trial.model), (study.evidence.fit[0], study.evidence.held_out[0])
-    tuned = finetune.train(
-        subject.graph, cut, heads, *sets, options.finetune, subject.runtime, subject.progress, subject.seed
-    )
-    notes = list(tuned.notes)
-    if options.labels is not None and options.eval_data is not None:
-        notes.append("The labels belong to --eval-data, so they were not trained on.")
-    if tuned.best_step:
-        after = study.judge(trial.recipe, tuned.model)
-        if after.drop.points <= trial.drop.points and after.strain <= max(1, trial.strain):
-            return after, [*notes, f"Before fine-tuning, the drop was {trial.drop.points:.2f}."], tuned.interrupted
-        notes.append(f"That step had the lowest loss but a larger drop, {after.drop.points:.2f}, so the repair stays.")
-    return trial, notes, tuned.interrupted
+def _saved(options: Options, model: Model, report: Report) -> Pruned:
+    if options.output is None or options.dry_run:
+        return Pruned(in_memory(model), report)
+    return Pruned(save(model, options.output).proto, replace(report, output=str(options.output)))
 
 
-def _verify(subject: Subject, model: Model) -> None:
-    if model is subject.graph.model:
-        return
-    try:
-        verify(subject.graph.model, model, subject.graph.probing_feeds, subject.runtime)
-    except Invalid as fault:
-        raise CannotMeet(
-            f"The pruned model failed its check, so nothing was written: {fault}\n"
-            "This is a fault of pfa-onnx. To get past it, protect the layers near that node with --keep."
-        ) from fault
+def _point(options: Options, report: Report) -> SizePoint:
+    drop = report.drop
+    return SizePoint(options.size_arguments, report.output, report.after, report.latency, drop.points, drop.high)

@@ -1,26 +1,20 @@
-"""A model that has been observed: the probes and trials that a search may call on."""
+"""One request on a calibrated model: the probes and trials that a search may call on."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from pfa_onnx.channels import Group
 from pfa_onnx.errors import BadInput
-from pfa_onnx.files import load_function
 from pfa_onnx.graph import Graph, Model, trace
 from pfa_onnx.moves import Catalogue, Scope, cost_model, probe, real_costs, recipe_floors
-from pfa_onnx.observe import observe
-from pfa_onnx.options import Options
-from pfa_onnx.pipeline.preparation import Evidence
+from pfa_onnx.options import OF_THE_MOVES, Options
+from pfa_onnx.pipeline.calibration import Calibration
 from pfa_onnx.plan import TARGETS, Key, Sizes, recipe_of
-from pfa_onnx.quality import Drop, Reference, stream_batches, worst_of
+from pfa_onnx.quality import Drop, Reference, worst_of
 from pfa_onnx.recipe import Costs, Recipe
 from pfa_onnx.repair import Cut, build, draft, refit
-from pfa_onnx.samples import Batch, Samples
-from pfa_onnx.shelf import Shelf
-from pfa_onnx.subject import Subject, interleaved
 
 PROBE_SAMPLES = (8, 32)  # fewest and most
 PROBE_SAMPLES_FOR_WIDE_HEADS, WIDE_HEADS = (4, 16), 100  # with this many values, each sample tells more
@@ -44,27 +38,26 @@ class Trial:
 
 
 class Study:
-    def __init__(self, subject: Subject, evidence: Evidence, scope: Scope, options: Options) -> None:
-        self.subject, self.evidence, self.scope, self.options = subject, evidence, scope, options
-        self.fit = [subject.batches(samples) for samples in evidence.fit]
-        held_out = [subject.batches(samples) for samples in evidence.held_out]
-        if evidence.augmented:
-            self.fit[0] = interleaved([self.fit[0], subject.batches(evidence.augmented[0])])
-            held_out[0] += subject.batches(evidence.augmented[1])
-        metric = load_function(options.metric) if isinstance(options.metric, str) else options.metric
-        # First, as it checks the labels and the metric. A metric's score does not depend on the scaling.
-        self.references = _references(subject, held_out, evidence.held_out[0], metric)
+    def __init__(self, calibration: Calibration, scope: Scope, options: Options) -> None:
+        self.calibration, self.scope, self.options = calibration, scope, options
+        self.subject, self.evidence, self.before = calibration.subject, calibration.evidence, calibration.before
+        self.fit, self.references, self.observation = calibration.fit, calibration.references, calibration.observation
         score, limit = self.references[0].score, options.drop_limit
-        if metric is not None and score is not None and limit is not None and 0 <= score <= limit:
+        if options.metric is not None and score is not None and limit is not None and 0 <= score <= limit:
             raise BadInput(
                 f"The metric gives the original {score:g}, so a drop of {limit:g} would allow anything. "
                 "Return points from 0 to 100, or lower --max-drop."
             )
-        self.costs = cost_model(subject, scope.branches, TARGETS[options.target])
-        self.before = real_costs(subject.graph, subject.traced_samples)
-        self._shelf = Shelf(subject.memory // 4)
-        readers = () if options.paper and options.select != "readers" else scope.readers
-        self.observation = observe(subject, self.fit, readers, self._shelf)
+        self.costs = cost_model(self.subject, scope.branches, TARGETS[options.target])
+        self._probed: dict[tuple[Key, int], float] = {}
+
+    def asked_for(self, scope: Scope, options: Options) -> Study:
+        """The study of another request. If that offers the same moves, they are not ranked or probed again."""
+        study = Study(self.calibration, scope, options)
+        same = scope.keys == self.scope.keys and study.floors == self.floors
+        if same and all(getattr(options, name) == getattr(self.options, name) for name in OF_THE_MOVES):
+            study.catalogue, study._probed = self.catalogue, self._probed
+        return study
 
     @cached_property
     def floors(self) -> dict[str, int]:
@@ -99,7 +92,13 @@ class Study:
     @cached_property
     def catalogue(self) -> Catalogue:
         return Catalogue(
-            self.subject, self.observation, self.scope, self.options, self.floors, self._shelf, self.copies_only
+            self.subject,
+            self.observation,
+            self.scope,
+            self.options,
+            self.floors,
+            self.calibration.shelf,
+            self.copies_only,
         )
 
     @cached_property
@@ -118,8 +117,12 @@ class Study:
         return [Reference(subject.graph.model, subject.heads, batches, subject.runtime) for batches in sets]
 
     def probe(self, sizes: Sizes) -> dict[Key, float]:
-        swaps = {key: self.catalogue.swaps(key, size) for key, size in sizes.items()}
-        return probe(self.subject, self._probe_references, swaps)
+        if new := {
+            key: self.catalogue.swaps(key, size) for key, size in sizes.items() if (key, size) not in self._probed
+        }:
+            errors = probe(self.subject, self._probe_references, new)
+            self._probed.update({(key, sizes[key]): error for key, error in errors.items()})
+        return {key: self._probed[key, size] for key, size in sizes.items()}
 
     def _cut(self, recipe: Recipe) -> Cut:
         catalogue = self.catalogue
@@ -173,23 +176,6 @@ class Study:
 
     def count(self, model: Model) -> Costs:
         return real_costs(self.traced(model), self.subject.traced_samples)
-
-
-def _references(
-    subject: Subject, sets: list[list[Batch]], samples: Samples, metric: Callable[[str], float] | None
-) -> list[Reference]:
-    """One for each scaling, and one for streams of the `samples`. A metric alone says what is lost."""
-    model, runtime, states = subject.graph.model, subject.runtime, set(subject.feedback.values())
-    heads = [head for head in subject.heads if head.output not in states] or subject.heads
-    if metric is not None:
-        return [Reference(model, heads, sets[0], runtime, metric=metric)]
-    references = [Reference(model, heads, batches, runtime) for batches in sets]
-    if subject.feedback:
-        # A state is judged by its drift as a whole: what any one column of it does shows in the other outputs.
-        heads = [replace(head, use="features") if head.output in states else head for head in subject.heads]
-        steps = stream_batches(samples, subject.seed)
-        references.append(Reference(model, heads, steps, runtime, feedback=subject.feedback))
-    return references
 
 
 def _pictures_variance(drops: list[Drop]) -> float:

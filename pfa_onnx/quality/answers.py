@@ -21,13 +21,14 @@ FEWEST_POSITIONS = 64  # a class with fewer in all samples is too small for its 
 
 
 def answers_lost(rows: Rows, values: np.ndarray) -> Iterator[np.ndarray]:
-    """For each row, from 0 to 1: softened, and then about as sure as the original is, if that is surer."""
+    """Two estimates for each row, from 0 to 1. The second is the higher for a sure model with few classes."""
     before, after = (_softened(each, ANSWER_MARGIN, rows.weight) for each in (rows.values, values))
-    yield _distance(before, after) + _lean(rows, before, after)
-    if (own := min(_mean_margin(rows.values, rows.weight), SUREST_MARGIN)) > ANSWER_MARGIN:
-        # Were its confidence right, the accuracy lost at a border would be a little under the Brier score lost.
-        before, after = (_softened(each, own, rows.weight) for each in (rows.values, values))
-        yield np.minimum(1, np.square(before - after).sum(1)) + _lean(rows, before, after)
+    lean = _lean(rows, before, after)
+    yield _distance(before, after) + lean
+    # At a border, a model whose confidence is right loses about its Brier score. Softening lowers that score in
+    # proportion but spreads it over more samples, so scaling it back gives the same mean with far less noise.
+    sureness = min(_mean_margin(rows.values, rows.weight), SUREST_MARGIN) / ANSWER_MARGIN
+    yield np.minimum(1, sureness * np.square(before - after).sum(1)) + lean
 
 
 def _lean(rows: Rows, before: np.ndarray, after: np.ndarray) -> np.ndarray | float:

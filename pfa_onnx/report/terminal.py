@@ -36,6 +36,39 @@ def summary(report: Report) -> str:
     return "\n\n".join("\n".join(lines) for lines in [*sections, closing] if lines)
 
 
+def summary_of_sizes(reports: Sequence[Report]) -> str:
+    """A row for each size of one run, and what they share. Of one size, its whole summary."""
+    first = reports[0]
+    if len(reports) == 1:
+        return summary(first)
+    header = (
+        "Size",
+        "MACs kept",
+        "bytes kept",
+        "latency",
+        "",
+        wording.drop_card(first.drop)[0].lower(),
+        "at most",
+        "file",
+    )
+    rows = [header]
+    for report, point in zip(reports, first.curve):
+        macs, *_, size, time = wording.figures(report)
+        drop = ("-", "-") if report.drop.synthetic else (wording.points(point.drop), wording.points(point.bound))
+        asked, file = printable(" ".join(point.arguments or ())), printable(point.output or "none")
+        rows.append((asked, macs.change, size.change, time.after, time.change, *drop, file))
+    facts = [("Measure", wording.measure(first.drop))]
+    facts += [fact for fact in wording.facts(first) if fact[0] in ("Timed in", "Samples", "Outputs")]
+    facts += dict.fromkeys(("Note", wording.prose(note)) for report in reports for note in report.notes)
+    sections = [
+        list(dict.fromkeys(filter(None, map(wording.alert, reports)))),
+        _table(rows, "<>>><>><"),
+        [line for title, text in facts for line in _wrapped(text, f"{title:<10}")],
+        [f"{len(reports)} sizes ({first.seconds:.1f} s)"],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
 def _layers(report: Report) -> list[str]:
     layers = shown = report.layers
     if len(layers) > ALL_LAYERS:

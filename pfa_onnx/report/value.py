@@ -66,6 +66,18 @@ class EnergyStep:
 
 
 @dataclass(frozen=True)
+class SizePoint:
+    """One of the sizes that a run made."""
+
+    arguments: list[str] | None  # that ask for it, after Report.command
+    output: str | None
+    costs: Costs
+    latency: Latency
+    drop: float  # points
+    bound: float
+
+
+@dataclass(frozen=True)
 class Report:
     model: str
     output: str | None  # None if nothing was written
@@ -87,4 +99,6 @@ class Report:
     energy_steps: list[EnergyStep] = field(repr=False)
     notes: list[str]
     seconds: float
+    curve: list[SizePoint] = field(default_factory=list)  # every size of the run, this one too
+    command: list[str] | None = None  # without a size or files to write; None if something was a Python object
     format: int = FORMAT

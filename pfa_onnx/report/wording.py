@@ -135,6 +135,13 @@ def points(value: float) -> str:
     return f"{value:z.2f}"
 
 
+def measure(drop: DropReport) -> str:
+    """What the points are, and what they were measured on."""
+    further = f" and {drop.augmented:,} blended or perturbed copies of them" if drop.augmented else ""
+    scalings = f", also scaled as --preprocess {' and '.join(drop.scalings)}" if drop.scalings else ""
+    return prose(f"{drop.measure}; on {drop_samples(drop)}{further}{scalings}")
+
+
 def drop_card(drop: DropReport) -> tuple[str, str]:
     """Its title and its figure."""
     if drop.synthetic:
@@ -166,9 +173,7 @@ def _drop(drop: DropReport) -> str:
         return "Not measured, as there were no real samples. The details below are of made-up inputs."
     bound = f", and at most {points(drop.high)} allowing for the choice of samples" if drop.high > drop.points else ""
     limit = "" if drop.limit is None else f" (the limit is {drop.limit:g})"
-    further = f" and {drop.augmented:,} blended or perturbed copies of them" if drop.augmented else ""
-    scalings = f", also scaled as --preprocess {' and '.join(drop.scalings)}" if drop.scalings else ""
-    sentences = [f"{_loss(drop)}{bound}{limit}", f"Measure: {drop.measure}; on {drop_samples(drop)}{further}{scalings}"]
+    sentences = [f"{_loss(drop)}{bound}{limit}", f"Measure: {measure(drop)}"]
     if drop.worst and drop.points > 0:
         sentences.append(f"Most was lost on {drop.worst}")
     if drop.before is not None and drop.after is not None:

@@ -26,7 +26,7 @@ def test_threads_are_held_for_the_job_and_given_back():
         assert threads() == {3, own}
 
 
-@pytest.mark.parametrize("stage", ["run.prepare", "sizing.answer", "timing.latencies"])
+@pytest.mark.parametrize("stage", ["job.prepare", "sizing.answer", "timing.latencies"])
 def test_running_out_of_memory_at_any_stage_is_a_message(monkeypatch, stage):
     def fail(*_):
         raise RunError(RuntimeError("CUBLAS failure 3: the resource allocation failed"))

@@ -8,7 +8,7 @@ import pytest
 from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
 from pfa_onnx import BadInput, Recipe
-from pfa_onnx.pipeline import study
+from pfa_onnx.pipeline import calibration
 from tests.pipeline.models import answers, cnn, encoder, images, macs, parameters, prune, twinned, variance_lost
 from tests.quality.models import normal, sentences
 from tests.support import parse
@@ -37,13 +37,13 @@ def test_a_layer_with_pinned_filters_is_factorised():
 def test_padding_is_trimmed_only_where_the_model_ignores_it(sees_padding, monkeypatch):
     original = encoder("m = ReduceMean<axes=[1]>(v) w = Add(v, m)" * sees_padding)
     data = {name: np.pad(array, [(0, 0), (0, 12)]) for name, array in sentences(200).items()}
-    observe, lengths = study.observe, set()
+    observe, lengths = calibration.observe, set()
 
     def watched(subject, sets, *arguments):
         lengths.update(batch.feed()["input_ids"].shape[1] for batch in sets[0])
         return observe(subject, sets, *arguments)
 
-    monkeypatch.setattr(study, "observe", watched)
+    monkeypatch.setattr(calibration, "observe", watched)
     model, report = prune(original, data, params=0.75, factorize=False)
     assert lengths == {24} if sees_padding else max(lengths) <= 12
     assert report.latency.shapes["input_ids"] == [1, 24]

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from pfa_onnx import BadInput
-from pfa_onnx.pipeline import study
+from pfa_onnx.pipeline import calibration, study
 from pfa_onnx.runtime import RunError
 from tests.pipeline.models import answers, cnn, images, macs, prune, twinned, variance_lost, widths
 from tests.quality.models import normal
@@ -62,7 +62,7 @@ def test_probes_give_the_same_errors_when_the_model_cannot_stay_loaded(monkeypat
 
 
 def test_batches_are_halved_when_memory_runs_out(monkeypatch):
-    observe, sizes = study.observe, []
+    observe, sizes = calibration.observe, []
 
     def fails_above_four(subject, *arguments):
         sizes.append(subject.batch_size)
@@ -70,8 +70,8 @@ def test_batches_are_halved_when_memory_runs_out(monkeypatch):
             raise RunError(RuntimeError("CUDA failure 2: out of memory"))
         return observe(subject, *arguments)
 
-    monkeypatch.setattr(study, "observe", fails_above_four)
-    assert macs(prune(MODEL, IMAGES, macs=0.5).model) <= 0.5 * macs(MODEL)
+    monkeypatch.setattr(calibration, "observe", fails_above_four)
+    assert macs(prune(MODEL, IMAGES, macs=0.5, specialize=True).model) <= 0.5 * macs(MODEL)
     assert sizes == [16, 8, 4]
 
 

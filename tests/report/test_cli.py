@@ -29,9 +29,9 @@ def command(monkeypatch, capsys):
             calls.append((model, data, Options(**options)))
             if isinstance(outcome, BaseException):
                 raise outcome
-            return None, outcome or example()
+            return [(None, outcome or example())]
 
-        monkeypatch.setitem(vars(pfa_onnx), "prune", prune)
+        monkeypatch.setitem(vars(pfa_onnx), "prune_sizes", prune)
         return main(line.split()), capsys.readouterr(), calls
 
     return run
@@ -129,7 +129,7 @@ def test_help_imports_nothing_heavy():
 
 SUMMARISE = """
 import sys, pfa_onnx.cli, tests.report.examples as examples
-pfa_onnx.prune = lambda *_, **__: (None, examples.example(model="τ.onnx"))
+pfa_onnx.prune_sizes = lambda *_, **__: [(None, examples.example(model="τ.onnx"))]
 status = pfa_onnx.cli.main(["m"])
 assert "plotly" not in sys.modules
 sys.exit(status)
