@@ -39,6 +39,7 @@ def named_feeds(items: Iterable[Any], inputs: Sequence[Input]) -> Iterator[Feed]
     collated = collate == "default_collate"
     # A loader with a collate function of its own may list the samples of a batch.
     most_listed = 0 if collated else getattr(items, "batch_size", None) or 0
+    unbatched = getattr(items, "batch_sampler", True) is None  # such a loader turns each sample's tuple into a list
     lists_are_records = None
 
     def array(value: Any) -> np.ndarray:
@@ -51,7 +52,7 @@ def named_feeds(items: Iterable[Any], inputs: Sequence[Input]) -> Iterator[Feed]
     for item in items:
         is_record = isinstance(item, tuple | list) and len(item) > 0
         if is_record and lists_are_records is None:  # once: a short last batch may look like the other kind
-            lists_are_records = _is_record(item, inputs, collated)
+            lists_are_records = _is_record(tuple(item) if unbatched else item, inputs, collated, most_listed)
         if is_record and lists_are_records:
             values = _record_values(item, inputs)
         elif isinstance(item, Mapping):
@@ -71,7 +72,7 @@ def _is_vector_tensor(value: Any) -> bool:
     return hasattr(value, "detach") and len(value.shape) == 1
 
 
-def _is_record(item: Sequence[Any], inputs: Sequence[Input], collated: bool) -> bool:
+def _is_record(item: Sequence[Any], inputs: Sequence[Input], collated: bool, most_listed: int) -> bool:
     """Whether `item` lists the inputs and then targets, and is not just one array written as a list."""
     first, declared = item[0], inputs[0].shape or ()
     if isinstance(first, Mapping) or len(inputs) > 1:
@@ -84,8 +85,15 @@ def _is_record(item: Sequence[Any], inputs: Sequence[Input], collated: bool) -> 
         return False
     if len(first.shape) == collated:  # a number for each sample: the values of one input, if it takes several
         return all(size == 1 for size in declared[1:])
-    are_samples = isinstance(item, list) and not collated and len(first.shape) < len(declared)
-    return len(item) <= (2 if are_samples else MOST_PARTS)
+    if isinstance(item, list) and not collated and len(first.shape) < len(declared):  # each part may be a sample
+        if len(item) == most_listed:
+            return False
+        if 2 < len(item) <= MOST_PARTS:
+            raise BadInput(
+                f"A list of {len(item)} arrays of one shape may be a batch, or an input and its targets. "
+                "Stack a batch into one array, or give the input and its targets as a tuple."
+            )
+    return len(item) <= MOST_PARTS
 
 
 def _record_values(item: Sequence[Any], inputs: Sequence[Input]) -> dict[str, Any]:

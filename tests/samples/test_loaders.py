@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from pfa_onnx.errors import BadInput
 from pfa_onnx.samples import read_samples
 from tests.samples.helpers import IMAGE, TOKENS, fed, noise, spec
 
@@ -21,6 +22,18 @@ def test_targets_shaped_like_the_input_are_not_samples(size, wrap):
     triplets = TensorDataset(*(torch.tensor(X + offset) for offset in range(3)))
     data = DataLoader(triplets, size) if size else triplets
     np.testing.assert_array_equal(fed(read_samples(wrap(data), IMAGE, {})), X)
+
+
+def test_a_loader_that_makes_no_batches():
+    loader = DataLoader(TensorDataset(*(torch.tensor(X + offset) for offset in range(3))), batch_size=None)
+    np.testing.assert_array_equal(fed(read_samples(loader, IMAGE, {})), X)
+    with pytest.raises(BadInput, match="a batch, or an input and its targets"):
+        read_samples((item for item in loader), IMAGE, {})
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_small_listed_batch_is_all_samples(size):
+    np.testing.assert_array_equal(fed(read_samples(DataLoader(torch.tensor(X), size, collate_fn=list), IMAGE, {})), X)
 
 
 def listed(samples):
