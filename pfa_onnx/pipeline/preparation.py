@@ -107,6 +107,7 @@ def _read(model: Model, data: Any, options: Options) -> tuple[Samples, Samples |
             preprocess=options.preprocess,
             labels=labels,
             shapes=options.shapes,
+            threads=options.threads,
         )
 
     if options.eval_data is None:

@@ -3,10 +3,10 @@
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +29,29 @@ LEAST_DECODED_SIDE = 720  # so that photos up to 1080p are decoded whole
 DARK = 16  # of 255: what 12 bits reach when they are stored in 16
 
 
+@dataclass(frozen=True)
+class Depth:
+    """What a deep image holds."""
+
+    path: Path
+    least: float
+    most: float
+    whole: bool
+    white: float | None  # if the format has one
+
+    @property
+    def dark(self) -> bool:
+        return 255 * self.most < DARK * (self.white or 1)
+
+    def fits(self, dtype: np.dtype) -> bool:
+        return dtype.kind not in "iu" or (
+            self.whole and np.iinfo(dtype).min <= self.least <= self.most <= np.iinfo(dtype).max
+        )
+
+    def __str__(self) -> str:
+        return f"{self.path} holds {'values' if self.whole else 'fractions'} from {self.least:g} to {self.most:g}"
+
+
 def check_preset(spec: str) -> None:
     name, _ = parse(spec)
     if name and name not in PRESETS and not name.lower().endswith(".json"):
@@ -45,6 +68,7 @@ def from_images(
     metadata: Mapping[str, str],
     shapes: Shapes,
     model_path: Path | None,
+    threads: int | None,
 ) -> Found:
     """Each photo is decoded once. Its pixels are spooled, as bytes if they are 8-bit, and scaled when they are fed."""
     name, settings = parse(spec)
@@ -59,16 +83,20 @@ def from_images(
         raise BadInput(f"The model's input {target.input} takes pixels as they are. Use --preprocess raw.")
     check_sample_size(shape, target.input.dtype)
     check_spool_size(len(files) * math.prod(shape))
-    preset = replace(preset, keeps_depth=preset.keeps_depth and target.input.dtype != np.uint8)
-    spool, kept, brightest = _spool(folder, files, preset, shape, slot)
+    spool, kept, deep = _spool(folder, files, preset, shape, slot, threads)
     if not kept:
         raise BadInput(f"{folder} holds no images that can be read. For other files, use --preprocess FILE.py:FN.")
     if skipped := sorted(set(files) - set(kept)):
         notes.append(f"Skipped {len(skipped)} of the files, such as {skipped[0]}: not images, or damaged.")
-    if preset.keeps_depth and 0 < len(brightest) < len(kept) / 2:  # among 8-bit photos, deep ones must match them
-        spool, kept, brightest = _spool(folder, files, replace(preset, keeps_depth=False), shape, slot)
-        notes.append(f"{len(brightest)} of the images are deeper than 8 bits, and were scaled to match the others.")
-    elif brightest and max(brightest) < DARK and not (preset.keeps_depth or preset.white):
+    if preset.keeps_depth and 0 < len(deep) < len(kept) / 2:  # among 8-bit photos, deep ones must match them
+        spool, kept, deep = _spool(folder, files, replace(preset, keeps_depth=False), shape, slot, threads)
+        notes.append(f"{len(deep)} of the images are deeper than 8 bits, and were scaled to match the others.")
+    elif preset.keeps_depth and (misfits := [each for each in deep if not each.fits(target.input.dtype)]):
+        raise BadInput(
+            f"{misfits[0]}, which the model's input {target.input} cannot take. "
+            "To scale them to 0-255, say which value is white, as in --preprocess raw,max=4095."
+        )
+    elif deep and not (preset.keeps_depth or preset.white) and all(each.dark for each in deep):
         notes.append("The deep images are nearly black. If white is less, say so, as in --preprocess unit,max=4095.")
 
     def convert(pixels: np.ndarray) -> np.ndarray:
@@ -126,23 +154,36 @@ def _choose(
     return preset, shape, notes
 
 
+@contextmanager
+def _decoders(threads: int | None) -> Iterator[ThreadPoolExecutor]:
+    from PIL import AvifImagePlugin
+
+    pool = ThreadPoolExecutor(min(MOST_THREADS, threads or os.process_cpu_count() or 1))
+    usual, AvifImagePlugin.DEFAULT_MAX_THREADS = AvifImagePlugin.DEFAULT_MAX_THREADS, 1  # or each file takes all cores
+    try:
+        with warnings.catch_warnings(action="ignore"), pool:  # Pillow's, about odd metadata and large photos
+            yield pool
+    finally:
+        AvifImagePlugin.DEFAULT_MAX_THREADS = usual
+
+
 def _spool(
-    folder: Path, files: Sequence[Path], preset: Preset, shape: Shape, slot: Slot
-) -> tuple[Spool, list[Path], list[float]]:
-    """The pixels, the files that could be read, and the brightest value of each deep image."""
-    spool, kept, brightest = Spool(), [], []
-    with ThreadPoolExecutor(min(MOST_THREADS, os.process_cpu_count() or 1)) as pool, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow's, about odd metadata and large photos
+    folder: Path, files: Sequence[Path], preset: Preset, shape: Shape, slot: Slot, threads: int | None
+) -> tuple[Spool, list[Path], list[Depth]]:
+    """The pixels, the files that could be read, and the deep ones among them."""
+    spool, kept, deep = Spool(), [], []
+    with _decoders(threads) as pool:
         paths = (folder / file for file in files)
-        for file, pixels in zip(files, pool.map(partial(_prepare, preset, shape), paths, buffersize=AT_A_TIME)):
-            if pixels is not None:
+        for file, read in zip(files, pool.map(partial(_prepare, preset, shape), paths, buffersize=AT_A_TIME)):
+            if read:
+                pixels, depth = read
                 kept.append(file)
-                brightest += [pixels.max()] if pixels.dtype != np.uint8 else []
+                deep += [depth] if depth else []
                 spool.add(np.moveaxis(pixels, 2, slot.channel_axis or 0)[None])
-    return spool, kept, brightest
+    return spool, kept, deep
 
 
-def _prepare(preset: Preset, shape: Shape, path: Path) -> np.ndarray | None:
+def _prepare(preset: Preset, shape: Shape, path: Path) -> tuple[np.ndarray, Depth | None] | None:
     """Height x width x channels, uint8 or float32; None for a file that is not a readable image."""
     from PIL import Image
 
@@ -151,25 +192,29 @@ def _prepare(preset: Preset, shape: Shape, path: Path) -> np.ndarray | None:
     least_side = max(LEAST_DECODED_SIDE, 2 * height, 2 * width) if antialiased else None
     if (read := read_pixels(path, channels, least_side)) is None:
         return None
-    pixels = read[0] if read[0].dtype == np.uint8 else _deep_values(*read, preset, path)
+    (pixels, white), depth = read, None
+    if pixels.dtype != np.uint8:
+        whole = np.array_equal(pixels, pixels.round())
+        depth = Depth(path, float(np.nanmin(pixels)), float(np.nanmax(pixels)), whole, white)
+        pixels = pixels.astype(np.float32) * np.float32(_deep_scale(depth, preset))
+        pixels = pixels.clip(0, 255) if preset.white else pixels
     if preset.keeps_sized and pixels.shape == shape:
-        return pixels
+        return pixels, depth
     # Pillow has no colour image of floats, so each channel is resized alone. For bytes, the result is the same.
     planes = zip(np.moveaxis(pixels, 2, 0), np.resize(preset.fill, channels).round().astype(int).tolist())
     resized = np.dstack(
         [np.asarray(preset.geometry.apply(Image.fromarray(p), (width, height), fill)) for p, fill in planes]
     )
-    return resized if preset.keeps_depth and not preset.white else resized.clip(0, 255)  # bicubic overshoots
+    return (resized if preset.keeps_depth else resized.clip(0, 255)), depth  # bicubic overshoots
 
 
-def _deep_values(pixels: np.ndarray, white: float | None, preset: Preset, path: Path) -> np.ndarray:
-    """As floats: their own values, or from 0 to 255 with every level kept."""
-    values = pixels.astype(np.float32)
-    if preset.keeps_depth and not preset.white:
-        return values
-    if not (preset.white or white) and not 0 <= np.nanmin(values) <= np.nanmax(values) <= 1:
+def _deep_scale(depth: Depth, preset: Preset) -> float:
+    """The factor that keeps a deep image's values, or brings them to 0-255."""
+    if preset.keeps_depth:
+        return 1
+    if not (preset.white or depth.white) and not 0 <= depth.least <= depth.most <= 1:
         raise BadInput(
-            f"{path} holds values from {np.nanmin(values):g} to {np.nanmax(values):g}, and does not say which is "
-            "white. Add it, as in --preprocess unit,max=4095, or keep the values with --preprocess raw."
+            f"{depth}, and does not say which is white. "
+            "Add it, as in --preprocess unit,max=4095, or keep the values with --preprocess raw."
         )
-    return values * np.float32(255 / (preset.white or white or 1))
+    return 255 / (preset.white or depth.white or 1)

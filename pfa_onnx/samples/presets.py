@@ -92,7 +92,8 @@ def adjusted(preset: Preset, settings: dict[str, str], side: int) -> Preset:
     if "fit" in settings:
         geometry = replace(geometry, fit=settings["fit"], longest=None)
     white = float(settings["max"]) if "max" in settings else None
-    return replace(preset, geometry=geometry, scaling=_scaling(preset, settings), white=white)
+    keeps_depth = preset.keeps_depth and not white
+    return replace(preset, geometry=geometry, scaling=_scaling(preset, settings), white=white, keeps_depth=keeps_depth)
 
 
 def _scaling(preset: Preset, settings: dict[str, str]) -> Scaling:

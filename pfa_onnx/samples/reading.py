@@ -41,6 +41,7 @@ class Request:
     model_path: Path | None
     preprocess: Callable[[Any], Any] | str | None  # a string is a preset
     labelled: bool  # whether the labels that come with the samples are wanted
+    threads: int | None
 
     def stream(self, items: Iterable[Any]) -> Found:
         return from_stream(items, self.inputs, labelled=self.labelled)
@@ -55,17 +56,19 @@ def read_samples(
     preprocess: Callable[[Any], Any] | str | None = None,
     labels: Any = None,
     shapes: Shapes | None = None,
+    threads: int | None = None,
 ) -> Samples:
     """Read and check `data`: a path, arrays, an iterable of arrays or feeds, or a calibration reader.
 
     `preprocess` is a preset or a config file, with any settings, "FILE.py:FN" or a function. `labels` is a path, an
-    array, "folders", or "labels" for those that come with the samples.
+    array, "folders", or "labels" for those that come with the samples. `threads` decode images; by default, all cores.
     """
     if isinstance(data, Samples):
         return data
     with_shapes(inputs, shapes or {})  # refuses a wrong one before any work
     model = Path(model_path) if model_path else None
-    request = Request(inputs, metadata, shapes or {}, model, _preprocessing(preprocess), is_word(labels, LABELS_KEY))
+    labelled = is_word(labels, LABELS_KEY)
+    request = Request(inputs, metadata, shapes or {}, model, _preprocessing(preprocess), labelled, threads)
     is_path = isinstance(data, str | PathLike)
     source = str(data) if is_path else f"the given {type(data).__name__}"
     try:
@@ -157,7 +160,9 @@ def _from_folder(folder: Path, request: Request) -> Found:
     if len(arrays) > len(files) // 2 and not request.preprocess:
         return _from_files(folder, arrays, lambda path: array_feed(Path(path)), request)
     spec = request.preprocess or ""
-    return from_images(folder, files, spec, request.inputs, request.metadata, request.shapes, request.model_path)
+    return from_images(
+        folder, files, spec, request.inputs, request.metadata, request.shapes, request.model_path, request.threads
+    )
 
 
 def _from_files(folder: Path, files: Sequence[Path], function: Callable[[str], Any], request: Request) -> Found:

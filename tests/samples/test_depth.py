@@ -94,7 +94,15 @@ def test_resizing_keeps_the_values(read):
 
 def test_integer_inputs(read):
     np.testing.assert_array_equal(fed(read("png", "raw", (6, 8, 1), np.uint16))[0], GREY)
-    np.testing.assert_array_equal(fed(read("png", "raw", (6, 8, 1), np.uint8))[0], np.rint(GREY / 257))
+    scaled = read("png", "raw,max=4095", (6, 8, 1), np.uint8)
+    np.testing.assert_array_equal(fed(scaled)[0], np.rint(GREY / 4095 * 255))
+    assert "as stored" not in scaled.notes[0]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("png", np.uint8), ("float tiff", np.uint8), ("integer tiff", np.uint16)])
+def test_values_that_the_input_cannot_hold_are_refused(read, name, dtype):
+    with pytest.raises(BadInput, match=r"cannot take.*raw,max="):
+        read(name, "raw", (6, 8, 1), dtype)
 
 
 def test_white_is_never_guessed(read):

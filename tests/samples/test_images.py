@@ -1,12 +1,14 @@
 """Folders of photos."""
 
+import threading
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from pfa_onnx import limits
 from pfa_onnx.errors import BadInput
-from pfa_onnx.samples import read_samples
+from pfa_onnx.samples import images, read_samples
 from tests.samples.helpers import fed, pictures, spec
 
 PHOTOS = (pictures(16, 64) * 255).round().astype(np.uint8).transpose(0, 2, 3, 1)[:, :32]  # 64 wide, 32 high
@@ -21,6 +23,13 @@ def folder(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(photo).save(path)
     return tmp_path / "photos"
+
+
+def test_one_thread_decodes_if_told_so(folder, monkeypatch):
+    used, read_pixels = set(), images.read_pixels
+    monkeypatch.setattr(images, "read_pixels", lambda *given: used.add(threading.get_ident()) or read_pixels(*given))
+    read_samples(folder, SQUARE, {}, preprocess="unit", threads=1)
+    assert len(used) == 1
 
 
 def resized(size, method):
