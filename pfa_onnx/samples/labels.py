@@ -20,6 +20,7 @@ LABEL_WORDS = ["label", "target", "class", "category", "y"]  # the surest first:
 HEADING = re.compile(rf"(?:# )?({'|'.join(LABEL_WORDS)})s?(?:[ _]?(?:id|index|idx))?", re.IGNORECASE)
 NOT_AN_INDEX = "That is no class index. Give each sample's class as its number in the model's output."
 SHOWN_CLASSES = 20
+NO_CLASS = (-100, -1)  # the usual marks of a token or pixel that is not scored
 
 
 def is_word(labels: Any, word: str) -> bool:
@@ -27,7 +28,7 @@ def is_word(labels: Any, word: str) -> bool:
 
 
 def read_labels(labels: Any, found: Found) -> tuple[np.ndarray, list[str]]:
-    """int64 labels, one per sample, and what to tell the user about them."""
+    """int64 labels, one per sample or per position in it, and what to tell the user about them."""
     notes: list[str] = []
     if is_word(labels, FOLDERS):
         values, notes = _from_folders(found.files)
@@ -53,6 +54,8 @@ def _checked(values: np.ndarray, count: int) -> np.ndarray:
     if len(values) != count:
         raise BadInput(f"There are {len(values)} labels for {count} samples. Give one per sample, in the same order.")
     wrong = ~((values >= 0) & (values < 2**31) & (values == np.floor(values)))
+    if values.ndim > 1:
+        wrong &= ~np.isin(values, NO_CLASS)
     if wrong.any():
         raise BadInput(
             f"The label {values[wrong][0]:g} is not a class index. Give whole numbers from 0, "

@@ -26,6 +26,7 @@ from pfa_onnx.samples.text import (
 DELIMITERS = TAB + COMMAS
 INSPECTED = 100  # lines
 MOST_TITLES = 20  # rows above the headings
+LEAST_PROSE = 0.9  # the share of rows with a sentence, above which a first row without one is a heading
 LEAST_REGULAR = 0.8  # the share of rows of one width that makes a table; titles and flaws are the rest
 WRAPPING = re.compile(r"(```\w*|sep=.)\s*")  # a code fence, or Excel's hint
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d*)?")  # by thousands
@@ -91,6 +92,11 @@ def mostly(votes: Iterable[object]) -> bool:
     return tally[True] > tally[False]
 
 
+def is_prose(cell: str) -> bool:
+    """Several words, or a script that has no spaces, whose letters take three bytes."""
+    return SPACE in cell or len(cell.encode()) > 2 * len(cell)
+
+
 def read_sheet(path: Path, known: re.Pattern[str], delimiters: str = DELIMITERS + SPACE) -> Sheet:
     """A row with a `known` heading shows the delimiter. Failing that, it is the one of `delimiters` that rows share."""
     lines = ["\n" if WRAPPING.fullmatch(line) else line for line in read_lines(path)]
@@ -98,10 +104,12 @@ def read_sheet(path: Path, known: re.Pattern[str], delimiters: str = DELIMITERS 
     while len(first) > INSPECTED // 2 and "".join(first).count('"') % 2:  # not in the middle of a quoted cell
         first.pop()
     shared = next((mark for mark in delimiters if _is_table(split_rows(first, mark))), UNSPLIT)
+    if shared in COMMAS and _has_one_heading(first, shared):
+        shared = UNSPLIT
     delimiter, heading_line = _known_headings(first, known, shared) or (shared, 0)
     is_list = delimiter == UNSPLIT and path.suffix.lower() == ".txt"
     rows = split_lines(lines, delimiter) if is_list else split_rows(lines, delimiter, heading_line)
-    heading_line = heading_line or _line_above_numbers(rows) or (0 if is_list else _line_of_names(rows))
+    heading_line = heading_line or _line_above_numbers(rows) or _line_of_names(rows)
     headings = rows.get(heading_line, [])
     rows = {line: row for line, row in rows.items() if line > heading_line and row != headings}
     if not any(map(known.fullmatch, headings)) and sum(map(bool, headings)) < usual_width(rows) - 1:
@@ -151,15 +159,45 @@ def _line_above_numbers(rows: Rows) -> int:
     usual = {c for c in range(usual_width(first)) if mostly(c in columns for columns in numerals.values())}
     above = 0
     for line, row in first.items():
-        counting = [str(number) for number in range(len(row))]
-        from_pandas = row == ["", *counting[:-1]] or (row == counting and len(row) > 2)  # its unnamed columns
-        if 2 * len(numerals[line] & usual) >= len(usual) and (above or not from_pandas):
+        is_data = 2 * len(numerals[line] & usual) >= len(usual)
+        if is_data and (above or not _are_numeric_headings(row, list(first.values())[1:])):
             break
         above = line
     return above
 
 
+def _are_numeric_headings(row: list[str], below: list[list[str]]) -> bool:
+    """Numbers in order, such as wavelengths, years or those of pandas' unnamed columns, unlike the cells below."""
+    below = [other for other in below if len(other) == len(row)]
+    numbers = {column: _number(cell) for column, cell in enumerate(row) if NUMERAL.fullmatch(cell)}
+    if not below or not numbers.keys() >= set(range(1, len(row) - 1)):  # an id or a target may have a name
+        return False
+    unlike = [_is_unlike(row[column], [other[column] for other in below]) for column in numbers]
+    counting = [str(number) for number in range(len(row))]
+    if row in (counting, ["", *counting[:-1]]):
+        return len(row) > 2 or not row[0] or any(unlike)
+    return len(numbers) > 1 and set(np.sign(np.diff(list(numbers.values())))) in ({1}, {-1}) and mostly(unlike)
+
+
+def _is_unlike(cell: str, others: list[str]) -> bool:
+    """The only whole number of its column, or farther from the rest than they are spread."""
+    if cell.isdecimal() and not any(other.lstrip("-").isdecimal() for other in others):
+        return True
+    values = [value for value in map(_number, others) if math.isfinite(value)]
+    low, high = min(values, default=0), max(values, default=0)
+    return low < high and not 2 * low - high <= _number(cell) <= 2 * high - low
+
+
 def _line_of_names(rows: Rows) -> int:
-    """The first line, if it has single words and every other has a sentence; else 0."""
-    single = [line for line, row in rows.items() if not any(SPACE in cell for cell in row)]
-    return single[0] if len(rows) > 1 and single == [min(rows)] else 0
+    """The first line, if it has bare words where nearly every other has a sentence; else 0."""
+    prose = [any(is_prose(cell) or cell.endswith((".", "!", "?")) for cell in row) for row in rows.values()]
+    return min(rows) if any(prose) and not prose[0] and sum(prose) >= LEAST_PROSE * (len(rows) - 1) else 0
+
+
+def _has_one_heading(lines: list[str], delimiter: str) -> bool:
+    """One name above sentences, however regular their commas are. Above more names, or numbers, it is a title."""
+    whole, rows = split_rows(lines, UNSPLIT), split_rows(lines, delimiter)
+    line = _line_of_names(whole)
+    if len(rows.get(line, [])) != 1 or _line_above_numbers(rows):
+        return False
+    return is_prose(list(whole.values())[1][0])

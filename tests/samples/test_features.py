@@ -32,6 +32,8 @@ TABLES = {
     "aligned": table("{:10} {:10} {:10}"),
     "pandas": table("{row},{},{},{}", ",0,1,2\n"),
     "pandas, no index": table("{},{},{}", "0,1,2\n"),
+    "wavelengths": table("{},{},{}", "400,410,420\n"),
+    "falling, with an id": table("7{y}{row},{},{},{}", "id,90500.5,90400.5,90300.5\n"),
     "pandas, no header": table("{row},{},{},{}"),
     "ids and names": table("7{y}{row},{},{},{},cat", "Patient ID,a,b,c,species\n"),
     "label first": table("{y}\t{}\t{}\t{}\t", "Label\ta\tb\tc\t\n"),
@@ -48,6 +50,18 @@ TABLES = {
 @pytest.mark.parametrize("name", TABLES)
 def test_tables(read, name):
     np.testing.assert_array_equal(fed(read(TABLES[name]), "x"), X.astype(np.float32))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_pandas_heading_above_few_columns(read, width):
+    samples = read(table(",".join(["{}"] * width), "0,1"[: 2 * width - 1] + "\n"), [spec("x", "batch", width)])
+    np.testing.assert_array_equal(fed(samples, "x"), X[:, :width].astype(np.float32))
+
+
+def test_numbers_are_headings_only_if_unlike_their_columns(read):
+    counts = table("{y},{row},1{y}")
+    assert len(read("2019,2020,2021\n" + counts)) == 20
+    assert len(read("1,5,11\n" + counts)) == len(read("0,0,0\n" + TABLES["bare"])) == 21
 
 
 @pytest.mark.parametrize("name", ["label first", "coordinates", "y is the label"])

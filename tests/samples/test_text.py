@@ -1,6 +1,7 @@
 """Labels and sentences, as editors and spreadsheets save them."""
 
 import json
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -47,6 +48,14 @@ def test_label_arrays(array, tmp_path):
     np.savez(tmp_path / "y.npz", image=X, labels=array)
     for labels in (array, tmp_path / "y.npy", tmp_path / "y.npz"):
         assert read_samples(X, IMAGE, {}, labels=labels).labels.tolist() == Y
+
+
+@pytest.mark.parametrize("mark", [-100, -1])
+def test_positions_without_a_class(mark):
+    labels = np.array([Y, Y, [mark] * 16]).T
+    np.testing.assert_array_equal(read_samples(X, IMAGE, {}, labels=labels).labels, labels)
+    with pytest.raises(BadInput, match="not a class"):
+        read_samples(X, IMAGE, {}, labels=labels[:, 2])
 
 
 @pytest.mark.parametrize(
@@ -121,8 +130,12 @@ PLAIN = "\n".join(SENTENCES).encode()
         ("a.csv", ("text\n" + "".join(f'"{line}"\n'.replace(" ", "\n") for line in SENTENCES)).encode()),
         ("a.txt", "".join(f"{line}\t1\n" for line in SENTENCES).encode()),
         ("a.csv", ("Reviews;\n;\ntext;topic\n" + "".join(f"{line};food\n" for line in SENTENCES)).encode()),
+        ("a.txt", b"review\n" + PLAIN),
+        ("a.csv", b"review\n" + PLAIN),
+        ("a.csv", b"0\n" + PLAIN),
+        ("a.tsv", ("0\t1\n" + "".join(f"{line}\t1\n" for line in SENTENCES)).encode()),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_sentences(read, name, content):
     samples = read(content, name)
@@ -163,6 +176,48 @@ def test_pairs(read, name, heading, row):
     samples = read("\n".join([heading, *(row.format("bad good", line) for line in SENTENCES)]).encode(), name)
     assert decoded(samples) == [f"bad good [SEP] {line}" for line in SENTENCES]
     np.testing.assert_array_equal(fed(samples, "token_type_ids"), np.pad(IDS != 1, ((0, 0), (3, 0))))
+
+
+def beside(cells, heading=""):
+    return "\n".join([heading, *(f"{cell}\t{line}" for cell, line in zip(cycle(cells), SENTENCES * 2))]).encode()
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("created\treview", [f"2024-01-01 10:{minute:02}" for minute in range(40)]),
+        ("", [f"Tuesday, September {day}th 2024 at 9:15 PM" for day in range(4, 20)]),
+        ("", ["very good", "very bad"]),
+        ("", ["ham", "spam"]),
+        ("answer\ttext", ["yes", "no"]),
+        ("answer\tquestion", ["yes"] * 20 + ["no"] * 20),
+    ],
+)
+def test_dates_and_classes_are_no_half_of_a_pair(read, heading, cells):
+    assert decoded(read(beside(cells, heading))) == SENTENCES * 2
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("query\ttext", ["good", "bad"]),
+        ("", ["is it good", "is it bad"]),
+        ("", [f"good q{row // 3}" for row in range(39)] + ["good q12"]),
+    ],
+)
+def test_queries_may_repeat(read, heading, cells):
+    assert [pair.split(" [SEP] ")[1] for pair in decoded(read(beside(cells, heading)))] == SENTENCES * 2
+
+
+def test_sorted_classes_look_like_queries(read):
+    with pytest.raises(BadInput, match="classes or queries"):
+        read(beside(["very good"] * 20 + ["very bad"] * 20))
+
+
+def test_pairs_among_sentences(read):
+    with pytest.raises(BadInput, match=r"60 of the 80 lines.* have a tab"):
+        read("\n".join(line + "\tbad good" * (row % 4 > 0) for row, line in enumerate(SENTENCES * 4)).encode())
+    assert "have a tab" in read(PLAIN + b"\tgood").notes[0]
 
 
 @pytest.mark.parametrize(
