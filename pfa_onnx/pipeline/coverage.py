@@ -18,7 +18,7 @@ CHEAP_MACS, CHEAP_VALUES, MOST_AUGMENTED = 2e10, 2**23, 4096
 ROWS_PER_INPUT = 32
 FEWEST_AUGMENTED = 128
 MOST_PARENTS = 1024
-WORTH_FILLING = 0.15  # the share of the task that must be lacking before a large model gets any
+WORTH_FILLING = 0.15  # the share of the task that must be lacking, or half of one class, before a large model gets any
 ROUNDS = 4  # of the search for lacking classes
 RESCALED_SAMPLES = 128
 
@@ -32,7 +32,7 @@ def augmented(subject: Subject, fit: Samples, held_out: Samples) -> tuple[Sample
     layers = subject.layers.values()
     useful = max([len(fit), *(ROWS_PER_INPUT * each.patch_width / subject.rows_per_sample(each) for each in layers)])
     count = min(CHEAP_MACS / max(macs, 1), CHEAP_VALUES / values, MOST_AUGMENTED, max(useful, 2 * FEWEST_AUGMENTED))
-    if lacking >= WORTH_FILLING or subject.feedback:
+    if lacking >= WORTH_FILLING or any(each.max() > 0.5 for each in shares) or subject.feedback:
         count = max(count, FEWEST_AUGMENTED, min(len(fit), MOST_PARENTS) * min(1, 2 * lacking))
     elif count < len(fit) / 2:
         return None

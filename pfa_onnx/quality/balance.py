@@ -38,7 +38,8 @@ def _expected(counts: np.ndarray) -> np.ndarray:
     """
     mean = counts.mean()
     chance = mean * (1 + 2 * np.sqrt(2 / len(counts)))  # with two standard errors to spare
-    return counts + (mean - counts) * min(1, chance / (counts.var() or 1))
+    shrunk = counts + (mean - counts) * min(1, chance / (counts.var() or 1))
+    return np.minimum(shrunk, counts + 2 * np.sqrt(counts + 1))  # one missing class hardly shows in the variance
 
 
 def classes_of(heads: Sequence[Head], rows: Rows) -> tuple[np.ndarray, int]:

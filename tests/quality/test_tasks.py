@@ -96,6 +96,11 @@ def test_a_fair_draw_of_many_classes_lacks_none_and_a_narrow_one_lacks_most():
     assert Coverage.of(fair, 128).lacking.mean() < 0.1 < 0.3 < Coverage.of(narrow, 128).lacking.mean()
 
 
+def test_one_missing_class_is_noticed():
+    lacking = Coverage.of(np.array([13, 12, 15, 11, 14, 13, 12, 10, 0, 15.0]), 115).lacking
+    assert np.delete(lacking, 8).max() < 0.1 < 0.8 < lacking[8]
+
+
 @pytest.mark.parametrize("count", [16, 128])
 def test_the_bound_is_seldom_below_the_truth(count):
     random = np.random.default_rng(0)
