@@ -41,28 +41,12 @@ def summary_of_sizes(reports: Sequence[Report]) -> str:
     first = reports[0]
     if len(reports) == 1:
         return summary(first)
-    header = (
-        "Size",
-        "MACs kept",
-        "bytes kept",
-        "latency",
-        "",
-        wording.drop_card(first.drop)[0].lower(),
-        "at most",
-        "file",
-    )
-    rows = [header]
-    for report, point in zip(reports, first.curve):
-        macs, *_, size, time = wording.figures(report)
-        drop = ("-", "-") if report.drop.synthetic else (wording.points(point.drop), wording.points(point.bound))
-        asked, file = printable(" ".join(point.arguments or ())), printable(point.output or "none")
-        rows.append((asked, macs.change, size.change, time.after, time.change, *drop, file))
     facts = [("Measure", wording.measure(first.drop))]
     facts += [fact for fact in wording.facts(first) if fact[0] in ("Timed in", "Samples", "Outputs")]
     facts += dict.fromkeys(("Note", wording.prose(note)) for report in reports for note in report.notes)
     sections = [
         list(dict.fromkeys(filter(None, map(wording.alert, reports)))),
-        _table(rows, "<>>><>><"),
+        _table(wording.size_table(first), "<>>><>><"),
         [line for title, text in facts for line in _wrapped(text, f"{title:<10}")],
         [f"{len(reports)} sizes ({first.seconds:.1f} s)"],
     ]
@@ -98,14 +82,16 @@ def _row(layer: LayerReport) -> tuple[str, ...]:
     )
 
 
-def _groups(title: str, groups: list[list[wording.Remark]]) -> list[str]:
+def _groups(title: str, groups: list[wording.Group]) -> list[str]:
     if not groups:
         return []
-    lines = [f"{title} ({wording.counted(sum(map(len, groups)), 'layer')})"]
-    for first, *others in groups[:MOST_GROUPS]:
+    counts = [len(group.remarks) for group in groups]
+    lines = [f"{title} ({wording.counted(sum(counts), 'layer')})"]
+    for group in groups[:MOST_GROUPS]:
+        first, *others = group.remarks
         alike = f" and {len(others):,} like it" if others else ""
-        lines += _wrapped(f"{_shortened(first.layer)}{alike}: {first.text}", "  - ")
-    if rest := sum(map(len, groups[MOST_GROUPS:])):
+        lines += _wrapped(f"{_shortened(first.layer)}{alike}: {group.heading}", "  - ")
+    if rest := sum(counts[MOST_GROUPS:]):
         lines.append(f"  - {wording.counted(rest, 'more layer')}; {SEE_REPORT}")
     return lines
 

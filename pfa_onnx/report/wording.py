@@ -6,18 +6,24 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from pfa_onnx.recipe import Costs
-from pfa_onnx.report.value import DropReport, LayerReport, Report
+from pfa_onnx.report.value import DropReport, Latency, LayerReport, Report, SizePoint
 from pfa_onnx.text import printable
 
 # Closer than this, two timings on a busy machine cannot be told apart.
 SAME_SPEED = 1.03
-NAMES_AND_NUMBERS = re.compile(r"\B'[^']*'|\d+")  # \B: an apostrophe inside a word opens no name
+NAMES_AND_NUMBERS = re.compile(r"(\B'[^']*'|\b\w*\d\w*)")  # \B: an apostrophe inside a word opens no name
 
 
 @dataclass(frozen=True)
 class Remark:
     layer: str
     text: str
+
+
+@dataclass(frozen=True)
+class Group:
+    heading: str  # holds for every one of them
+    remarks: list[Remark]
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,17 @@ def headline(report: Report) -> str:
 
 
 def outcome(report: Report) -> str:
-    name = printable(PurePath(report.model).name)
+    name = model_name(report)
     if report.unchanged:
         return f"{name} is unchanged."
     macs, size = share(report.after.macs, report.before.macs), share(report.after.bytes, report.before.bytes)
-    return f"Pruned {name} to {macs} of its MACs and {size} of its size: {_speed(report)}, {_loss(report.drop)}."
+    return (
+        f"Pruned {name} to {macs} of its MACs and {size} of its size: {_speed(report.latency)}, {_loss(report.drop)}."
+    )
+
+
+def model_name(report: Report) -> str:
+    return printable(PurePath(report.model).name)
 
 
 def alert(report: Report) -> str:
@@ -58,8 +70,37 @@ def figures(report: Report) -> list[Figure]:
     latency = report.latency
     macs, *sizes = cost_figures(report.before, report.after)
     padded = [_figure("Padded MACs", *report.padded_macs)] if report.padded_macs else []
-    time = Figure("Latency", _milliseconds(latency.before_ms), _milliseconds(latency.after_ms), _speed(report))
+    speed = _speed(latency, same_model=bool(report.unchanged))
+    time = Figure("Latency", milliseconds(latency.before_ms), milliseconds(latency.after_ms), speed)
     return [macs, *padded, *sizes, time]
+
+
+def size_table(report: Report) -> list[tuple[str, ...]]:
+    """A header, and a row for each size of the run."""
+    header = (
+        "Size",
+        "MACs kept",
+        "bytes kept",
+        "latency",
+        "speed",
+        drop_card(report.drop)[0].lower(),
+        "at most",
+        "file",
+    )
+    return [header, *(size_row(report, point) for point in report.curve)]
+
+
+def size_row(report: Report, point: SizePoint) -> tuple[str, ...]:
+    before, after = report.before, point.costs
+    return (
+        printable(" ".join(point.arguments or [report.request])),
+        share(after.macs, before.macs),
+        share(after.bytes, before.bytes),
+        milliseconds(point.latency.after_ms),
+        _speed(point.latency, same_model=after == before),
+        *("-" if report.drop.synthetic else points(value) for value in (point.drop, point.bound)),
+        printable(point.output or "none"),
+    )
 
 
 def cost_figures(before: Costs, after: Costs) -> list[Figure]:
@@ -102,13 +143,26 @@ def move(layer: LayerReport) -> str:
     return words.get(layer.move, layer.move)
 
 
-def grouped(report: Report, field: str) -> list[list[Remark]]:
+def grouped(report: Report, field: str) -> list[Group]:
     """Each layer's `reason`, or `note`, with those that differ only in names and numbers. The commonest come first."""
-    alike: dict[str, list[Remark]] = {}
+    alike: dict[tuple[str, ...], list[Remark]] = {}
     for layer in report.layers:
-        if text := getattr(layer, field):
-            alike.setdefault(NAMES_AND_NUMBERS.sub("", text), []).append(Remark(printable(layer.name), prose(text)))
-    return sorted(alike.values(), key=len, reverse=True)
+        if text := prose(getattr(layer, field) or ""):
+            alike.setdefault(tuple(NAMES_AND_NUMBERS.split(text)[::2]), []).append(Remark(printable(layer.name), text))
+    return [Group(_heading(remarks), remarks) for remarks in sorted(alike.values(), key=len, reverse=True)]
+
+
+def _heading(remarks: list[Remark]) -> str:
+    """What they all say, with a range where numbers differ and dots where names do."""
+    heading = ""
+    for parts in zip(*(NAMES_AND_NUMBERS.split(remark.text) for remark in remarks)):
+        if len(set(parts)) == 1:
+            heading += parts[0]
+        elif all(map(str.isdecimal, parts)):
+            heading += f"{min(parts, key=float)}-{max(parts, key=float)}"
+        else:
+            heading += "..."
+    return heading
 
 
 def prose(text: str) -> str:
@@ -135,6 +189,10 @@ def points(value: float) -> str:
     return f"{value:z.2f}"
 
 
+def milliseconds(time: float) -> str:
+    return f"{_three_digits(time)} ms"
+
+
 def measure(drop: DropReport) -> str:
     """What the points are, and what they were measured on."""
     further = f" and {drop.augmented:,} blended or perturbed copies of them" if drop.augmented else ""
@@ -158,7 +216,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def _figure(name: str, before: int, after: int, unit: str = "") -> Figure:
-    return Figure(name, amount(before, unit), amount(after, unit), share(after, before))
+    return Figure(name, amount(before, unit), amount(after, unit), f"{share(after, before)} kept")
 
 
 def _loss(drop: DropReport) -> str:
@@ -190,10 +248,9 @@ def _details(drop: DropReport) -> str:
     return ", ".join(parts)
 
 
-def _speed(report: Report) -> str:
+def _speed(latency: Latency, same_model: bool = False) -> str:
     """Only the digits that the timing holds, or its range if not even the first decimal does."""
-    latency = report.latency
-    if report.unchanged or not (latency.before_ms > 0 and latency.after_ms > 0):
+    if same_model or not (latency.before_ms > 0 and latency.after_ms > 0):
         return "same speed"
     ratio, low, high, word = latency.before_ms / latency.after_ms, latency.speedup_low, latency.speedup_high, "faster"
     if high < 1:
@@ -202,10 +259,6 @@ def _speed(report: Report) -> str:
         return f"{math.floor(10 * low) / 10}x to {math.ceil(10 * high) / 10}x {word if low >= 1 else 'as fast'}"
     digits = 2 if high - low <= 0.01 else 1
     return "same speed" if round(ratio, digits) < SAME_SPEED else f"{ratio:.{digits}f}x {word}"
-
-
-def _milliseconds(time: float) -> str:
-    return f"{_three_digits(time)} ms"
 
 
 def _three_digits(value: float) -> str:

@@ -71,7 +71,7 @@ def test_each_layer_shows_its_width_count_and_move():
 def test_figures_say_what_they_were_measured_on():
     report = example(target="tensorrt-int8", padded_macs=(9_000_000, 6_000_000), notes=["Classes are now 7, 1."])
     expected = ["256 held-out", "at most 1.25", "93.00", report.latency.runtime, "1x3x32x32", report.samples]
-    expected += ["logits: classes", "10% of the bytes", "Padded MACs 9.00 M 6.00 M 66.7%", "tensorrt-int8"]
+    expected += ["logits: classes", "10% of the bytes", "Padded MACs 9.00 M 6.00 M 66.7% kept", "tensorrt-int8"]
     expected += [*report.notes, *REASONS]
     assert [part for part in expected if part not in flowing(report)] == []
 
@@ -79,7 +79,11 @@ def test_figures_say_what_they_were_measured_on():
 @pytest.mark.parametrize(
     ("reason", "expected"),
     [
-        (lambda i: f"the model's Add '{'a' * (i % 9)}' pins {i} of them", "and 299 like it: the model's Add '' pins 0"),
+        (
+            lambda i: f"the model's Add '{'a' * (i % 9)}' pins {i} of them",
+            "299 like it: the model's Add ... pins 0-299",
+        ),
+        (lambda i: f"the Add 'sum' pins {8 + i % 3} of 16", "299 like it: the Add 'sum' pins 8-10 of 16"),
         (lambda i: f"Op{'a' * (i % 10)} has no rule", "120 more layers"),
     ],
 )
