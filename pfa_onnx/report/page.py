@@ -2,15 +2,18 @@
 
 import base64
 import gzip
+import shlex
 from typing import Any
 
 from pfa_onnx.report import wording
 from pfa_onnx.report.json_form import plain
-from pfa_onnx.report.value import EnergyStep, LayerReport, Report
+from pfa_onnx.report.value import EnergyStep, Latency, LayerReport, Report, SizePoint
 from pfa_onnx.text import printable
 
 # A plot is a few hundred pixels wide, and a language model's spectra would be most of the page.
 MOST_SPECTRUM_POINTS = 256
+NO_COMMAND = "There is no command, as this run was given Python objects in place of files."
+NEEDS_DATA = "--energy needs real samples. Run again with --data, and this page will give the command."
 
 
 def to_html(report: Report) -> str:
@@ -26,10 +29,10 @@ def to_html(report: Report) -> str:
     data = {
         "countName": wording.count_name(report),
         "layers": [_layer(layer) for layer in report.layers],
-        "steps": [
-            {"energy": step.energy, "widths": step.widths, "costs": _costs(report, step)}
-            for step in report.energy_steps
-        ],
+        "steps": [_step(report, step) for step in report.energy_steps],
+        "curve": _curve(report),
+        "detailed": 1 + _own_point(report),
+        "dropName": None if report.drop.synthetic else wording.drop_card(report.drop)[0].lower(),
     }
     # Packed, plotly.js takes 2 MB of the page in place of 5.
     packed_plotly = base64.b64encode(gzip.compress(get_plotlyjs().encode(), compresslevel=6, mtime=0)).decode()
@@ -37,9 +40,57 @@ def to_html(report: Report) -> str:
     return page.render(report=report, wording=wording, data=plain(data), packed_plotly=packed_plotly)
 
 
-def _costs(report: Report, step: EnergyStep) -> str:
-    figures = wording.cost_figures(report.before, step.costs)
-    return " · ".join(f"{each.name} {each.after} ({each.change})" for each in figures)
+def _curve(report: Report) -> list[dict[str, Any]]:
+    """The original, then each size."""
+    time = report.latency.before_ms
+    original = SizePoint(["original"], report.model, report.before, Latency(time, time, "", {}, 1, 1), 0, 0)
+    return [
+        _point(report, original) | {"excuse": "This is the model that you gave. Pick a size to get its command."},
+        *(_point(report, point) | _offer(report, point.arguments) for point in report.curve),
+    ]
+
+
+def _own_point(report: Report) -> int:
+    """Which of the curve's sizes the rest of the report is about; -1 if it has no curve."""
+    own = (report.after, report.latency)
+    return next((index for index, point in enumerate(report.curve) if (point.costs, point.latency) == own), -1)
+
+
+def _point(report: Report, point: SizePoint) -> dict[str, Any]:
+    latency, costs, whole = point.latency, plain(point.costs), plain(report.before)
+    return {
+        "cells": wording.size_row(report, point),
+        "kept": {key: costs[key] / whole[key] if whole[key] else 1 for key in whole},
+        "drop": point.drop,
+        "bound": point.bound,
+        "speedup": latency.before_ms / latency.after_ms if latency.after_ms else 1,
+        "low": latency.speedup_low,
+        "high": latency.speedup_high,
+    }
+
+
+def _step(report: Report, step: EnergyStep) -> dict[str, Any]:
+    figures, energy = wording.cost_figures(report.before, step.costs), f"{step.energy:g}"
+    return {
+        "energy": energy,
+        "widths": step.widths,
+        "costs": " · ".join(f"{each.name} {each.after} ({each.change})" for each in figures),
+        **({"excuse": NEEDS_DATA} if report.drop.synthetic else _offer(report, ["--energy", energy])),
+    }
+
+
+def _offer(report: Report, arguments: list[str] | None) -> dict[str, str]:
+    """A whole command, or why there is none."""
+    if report.command is None or arguments is None:
+        return {"excuse": NO_COMMAND}
+    return {"command": " ".join(map(_quoted, [*report.command, *arguments]))}
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    # Pasted raw, a control character would drive the terminal. A shell reads $'\x1b' back as the same bytes.
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"
 
 
 def _layer(layer: LayerReport) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pfa_onnx.recipe import Costs, Recipe
-from pfa_onnx.report import DropReport, EnergyStep, Latency, LayerReport, Report
+from pfa_onnx.report import DropReport, EnergyStep, Latency, LayerReport, Report, SizePoint
+from pfa_onnx.text import printable
 
 HOSTILE = '</script><img src=x onerror="document.title=0"><a href="x">\x1b[2J\r\x9b\u202e\udc80 $$&amp;{{7*7}}%{y}'
 REASONS = ["its channels reach the output 'logits'", "the operator Einsum has no rule"]
@@ -70,20 +71,31 @@ def example(depth=6, narrowest=16, **changes):
         notes=[],
         seconds=4.2,
     )
-    return replace(report, **changes)
+    smaller = (
+        Costs(2_000_000, 40_000, 160_000),
+        replace(report.latency, after_ms=1.0, speedup_low=2.9, speedup_high=3.2),
+    )
+    curve = [
+        SizePoint(["--macs", "0.5"], report.output, report.after, report.latency, 0.75, 1.25),
+        SizePoint(["--macs", "0.25"], None, *smaller, 4.0, 5.5),
+    ]
+    return replace(report, **{"curve": curve, "command": ["pfa-onnx", report.model, "--data", "my data.npz"]} | changes)
 
 
 def hostile():
     """A report with HOSTILE wherever a user's files can put text."""
     report = example()
+    latency = replace(report.latency, shapes={HOSTILE: [1]})
     text = dict.fromkeys(("model", "output", "request", "warning", "samples"), HOSTILE)
     return replace(
         report,
         **text,
         layers=[replace(each, name=HOSTILE, operator=HOSTILE, reason=HOSTILE, note=HOSTILE) for each in report.layers],
-        latency=replace(report.latency, shapes={HOSTILE: [1]}),
+        latency=latency,
         drop=replace(report.drop, measure=HOSTILE, details={HOSTILE: 1.0}),
         outputs={HOSTILE: "values"},
         recipe=Recipe({HOSTILE: 3}),
         notes=[HOSTILE],
+        curve=[replace(report.curve[0], arguments=["--recipe", HOSTILE], output=HOSTILE, latency=latency)],
+        command=["pfa-onnx", HOSTILE, printable(HOSTILE)],
     )
