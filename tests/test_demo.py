@@ -1,5 +1,6 @@
 """The demo as a new user meets it: the files in models/, and `tools/demo`."""
 
+import json
 import os
 import re
 import shutil
@@ -10,8 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pfa_onnx import prune
+
 REPO = Path(__file__).parents[1]
 MODELS = REPO / "models"
+RELEASED = REPO.parent / "shared/cases/files/demo_format1.json"
 
 
 def test_the_demo_is_scored_on_images_that_it_was_not_calibrated_on() -> None:
@@ -34,3 +38,10 @@ def test_the_demo_shrinks_the_model_and_loses_at_most_one_point(tmp_path: Path) 
     assert accuracy_before > 90
     assert round(accuracy_before - accuracy_after, 1) <= 1
     assert macs_after < macs_before
+
+
+@pytest.mark.skipif(not RELEASED.exists(), reason="needs the shared report of format 1")
+def test_a_released_report_replays() -> None:
+    stored, samples = json.loads(RELEASED.read_text()), np.load(MODELS / "demo_samples.npz")["image"][:64]
+    report = prune(MODELS / "demo.onnx", samples, recipe=RELEASED, specialize=True).report
+    assert (report.after.macs, report.after.params) == (stored["after"]["macs"], stored["after"]["params"])

@@ -29,7 +29,8 @@ def fitted(recipe: Recipe, subject: Subject, scope: Scope) -> tuple[Recipe, Scop
     branches = {name: scope.branches[name] for name in recipe.removed}
     gone = {node for nodes in branches.values() for node in nodes}
     ranks = {name: rank for name, rank in recipe.ranks.items() if name not in gone}
-    groups = [group for group in scope.groups if group.key in units]
+    # A factorised layer's readers are observed too, as they decide which of its filters matter.
+    groups = [group for group in scope.groups if group.key in units or not ranks.keys().isdisjoint(group.writes)]
     return Recipe(units, ranks, tuple(branches)), Scope(groups, [layers[n] for n in ranks], branches, scope.excluded)
 
 
