@@ -14,6 +14,7 @@ from pfa_onnx.quality.rows import Rows
 
 ANSWER_MARGIN = 3.0  # what the mean margin is scaled to
 SUREST_MARGIN = 6.0  # a model that is surer than this is overconfident, or was trained on the samples
+SMALL_MOVE = 0.1  # the Brier score of a move of about one logit: the proportion below holds no further
 STEP_MARGIN = 8.0  # what it is scaled to for the steps of a line, whose doubts multiply
 ENOUGH_SCENES = 32  # for some of them to be near misses
 POINTS_PER_PERCENT = 0.4  # of the logits' variance lost: what the estimate usually comes to on varied samples
@@ -27,8 +28,9 @@ def answers_lost(rows: Rows, values: np.ndarray) -> Iterator[np.ndarray]:
     yield _distance(before, after) + lean
     # At a border, a model whose confidence is right loses about its Brier score. Softening lowers that score in
     # proportion but spreads it over more samples, so scaling it back gives the same mean with far less noise.
+    # A larger move counts in full in the first estimate.
     sureness = min(_mean_margin(rows.values, rows.weight), SUREST_MARGIN) / ANSWER_MARGIN
-    yield np.minimum(1, sureness * np.square(before - after).sum(1)) + lean
+    yield np.minimum(SMALL_MOVE, sureness * np.square(before - after).sum(1)) + lean
 
 
 def _lean(rows: Rows, before: np.ndarray, after: np.ndarray) -> np.ndarray | float:
