@@ -10,7 +10,7 @@ from pfa_onnx.plan.move import Sizes
 
 GROWTH = 0.85  # the drop grows as about this power of the expected error
 GROWTHS = (0.35, 1.0)  # the least and the most that two failed trials may make of that
-SURPRISE = 2.0  # a drop this many times the expected one comes from a move that its probes misjudged
+SURPRISE = 1.5  # a drop this many times the expected one comes from a move that its probes misjudged
 
 
 @dataclass(frozen=True)

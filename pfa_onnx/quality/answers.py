@@ -14,7 +14,7 @@ from pfa_onnx.quality.rows import Rows
 
 ANSWER_MARGIN = 3.0  # what the mean margin is scaled to
 SUREST_MARGIN = 6.0  # a model that is surer than this is overconfident, or was trained on the samples
-SMALL_MOVE = 0.1  # the Brier score of a move of about one logit: the proportion below holds no further
+SMALL_MOVE = 0.25  # the Brier score of a move of about two logits: the proportion below holds no further
 STEP_MARGIN = 8.0  # what it is scaled to for the steps of a line, whose doubts multiply
 ENOUGH_SCENES = 32  # for some of them to be near misses
 POINTS_PER_PERCENT = 0.4  # of the logits' variance lost: what the estimate usually comes to on varied samples
