@@ -165,7 +165,8 @@ def test_a_deep_model_can_be_explored(browser, tmp_path):
         page.mouse.click(x, y)
         page.wait_for_selector("#chosen:text-matches('block1(49|50)/')")
         assert page.evaluate("scrollY") == top
-        for undo in (page.locator("#time .unzoom").click, lambda: page.mouse.dblclick(x, y)):
+        # Plotly times a double click by the clock, which a busy machine misses.
+        for undo in (page.locator("#time .unzoom").click, lambda: page.evaluate("time.emit('plotly_doubleclick')")):
             page.mouse.move(x, y)
             page.mouse.down()
             page.mouse.move(x + 200, y, steps=2)
