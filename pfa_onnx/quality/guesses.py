@@ -5,7 +5,6 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
-from scipy.ndimage import map_coordinates
 
 from pfa_onnx.graph import Feed, Model, expose
 from pfa_onnx.quality.head import Head, channels_last
@@ -60,6 +59,8 @@ def _guesses(
     if maps.shape[:-1] == positions:
         yield maps[where][:, -MOST_GUESSES:]
     elif maps.ndim - 1 == len(positions) > 1 and len(maps) == positions[0] and maps.shape[-1] <= 4:
+        from scipy.ndimage import map_coordinates  # slow to import, and few models resize
+
         places = [(index + 0.5) * old / new - 0.5 for index, old, new in zip(where, maps.shape, positions)]
         yield np.stack([map_coordinates(each, places, mode="nearest") for each in np.moveaxis(maps, -1, 0)], axis=1)
     if samples in positions and samples in given.shape and (given.ndim <= 3 or prod(positions) == samples):

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, softmax
 
 from pfa_onnx.quality.balance import Coverage
@@ -111,6 +110,8 @@ def box_losses(
 
 def _pairs(old: Detections, new: Detections) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The matched detections of each, and their IoU."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and only detectors need it
+
     iou = overlaps(old.corners, new.corners) * (old.labels[:, None] == new.labels).all(2)
     alike = 1 - np.abs(old.scores[:, None] - new.scores).max(2)
     rows, columns = linear_sum_assignment(iou * (iou > FOUND) * alike, maximize=True)
